@@ -1,0 +1,49 @@
+"""Normalized convolution, non-rigid registration and fetoscopic mosaicing, on CUDA or the CPU."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from medkernels.errors import Cancelled, DeviceError, InputError, MedKernelsError
+
+if TYPE_CHECKING:
+    from medkernels.convolution import ConvolutionParameters, normalized_convolution
+    from medkernels.mosaic import Mosaicker, MosaicParameters
+    from medkernels.registration import RegistrationParameters, register
+    from medkernels.volume import Volume
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "Cancelled",
+    "ConvolutionParameters",
+    "DeviceError",
+    "InputError",
+    "MedKernelsError",
+    "MosaicParameters",
+    "Mosaicker",
+    "RegistrationParameters",
+    "Volume",
+    "normalized_convolution",
+    "register",
+]
+
+# Slicer imports this package at start-up, so the engines load on first use.
+_HOMES = {
+    "ConvolutionParameters": "convolution",
+    "normalized_convolution": "convolution",
+    "MosaicParameters": "mosaic",
+    "Mosaicker": "mosaic",
+    "RegistrationParameters": "registration",
+    "register": "registration",
+    "Volume": "volume",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'medkernels' has no attribute {name!r}")
+    return getattr(import_module(f"medkernels.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]
