@@ -1,0 +1,7 @@
+"""Rigid, affine and B-spline registration by mutual information or local correlation."""
+
+from medkernels.registration.parameters import PRESETS, RegistrationParameters
+from medkernels.registration.result import Iteration, RegistrationResult, Report
+from medkernels.registration.transform import Transform
+
+__all__ = ["PRESETS", "Iteration", "RegistrationParameters", "RegistrationResult", "Report", "Transform"]

@@ -1,0 +1,116 @@
+"""What `register` returns."""
+
+from __future__ import annotations
+
+import dataclasses
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from medkernels.registration.parameters import RegistrationParameters
+from medkernels.registration.transform import Transform
+from medkernels.volume import Volume, as_volume
+
+if TYPE_CHECKING:
+    from medkernels.device import Device
+
+
+class Iteration(NamedTuple):
+    """The similarity after one iteration: higher is better. Values compare only within a level."""
+
+    stage: str
+    level: int
+    iteration: int
+    metric: float
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Report:
+    """How a registration went. `str` gives a summary, and `as_dict` everything, ready for JSON.
+
+    The metrics before and after are measured at the finest level, and the first is at the start: the initial
+    transform, or else the headers' pose (the centres' if that has no overlap). `overlap` is the fraction of the fixed
+    image, or of its mask, that lands in the moving one. `largest_deformation_mm` leaves out the affine part.
+    """
+
+    metric: str
+    metric_before: float
+    metric_after: float
+    largest_displacement_mm: float
+    largest_deformation_mm: float
+    smallest_jacobian: float
+    overlap: float
+    device: str
+    seconds: float
+    stage_seconds: dict[str, float]
+    warnings: tuple[str, ...]
+    history: tuple[Iteration, ...] = dataclasses.field(repr=False)
+
+    def as_dict(self) -> dict[str, Any]:
+        """Plain numbers, text, lists and dictionaries."""
+        return {**vars(self), "warnings": list(self.warnings), "history": [step._asdict() for step in self.history]}
+
+    def __str__(self) -> str:
+        return (
+            f"{self.metric.upper()}: {self.metric_before:.4f} to {self.metric_after:.4f}"
+            f" in {len(self.history)} iterations\n"
+            f"Largest displacement: {self.largest_displacement_mm:.1f} mm"
+            f" ({self.largest_deformation_mm:.1f} mm non-rigid)\n"
+            f"Smallest Jacobian: {self.smallest_jacobian:.2f}\n"
+            f"Overlap: {self.overlap:.0%}\n"
+            f"Time: {self.seconds:.2f} s on {self.device}"
+        )
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
+class RegistrationResult:
+    """The transform from fixed to moving points, the moving image on the fixed grid, and further outputs on demand."""
+
+    transform: Transform
+    warped: Volume
+    report: Report
+    parameters: RegistrationParameters
+    device: Device
+    fixed: Volume
+    moving: Volume
+
+    @property
+    def warnings(self) -> tuple[str, ...]:
+        """Reasons to doubt the result."""
+        return self.report.warnings
+
+    def warp(self, image: Any, *, interpolation: str = "linear", outside: float = 0) -> Volume:
+        """Another image of the moving space on the fixed grid, in its own type. A bare array is on the moving grid."""
+        from medkernels.registration.outputs import warp
+
+        volume = as_volume(image, "the image to warp", like=self.moving)
+        return warp(volume, self.transform, self.fixed, interpolation, outside, self.device)
+
+    def warp_labels(self, labels: Any) -> Volume:
+        """A label map of the moving space on the fixed grid. Labels are never mixed."""
+        return self.warp(labels, interpolation="nearest")
+
+    def displacement_field(self) -> Volume:
+        """Moving point minus fixed point on the fixed grid: float32 vectors in LPS millimetres."""
+        from medkernels.registration.outputs import displacement_field
+
+        return displacement_field(self.transform, self.fixed, self.device)
+
+    def inverse_displacement_field(self) -> Volume:
+        """The inverse transform: fixed point minus moving point on the moving grid, likewise."""
+        from medkernels.registration.outputs import inverse_displacement_field
+
+        return inverse_displacement_field(self.transform, self.moving, self.device)
+
+    def inverse_to_sitk(self) -> Any:
+        """The inverse as a SimpleITK transform: affine if this one is, else a displacement field on the moving grid."""
+        import SimpleITK as sitk
+
+        if self.transform.coefficients is None:
+            return self.transform.to_sitk().GetInverse()
+        field = self.inverse_displacement_field().to_sitk()
+        return sitk.DisplacementFieldTransform(sitk.Cast(field, sitk.sitkVectorFloat64))
+
+    def jacobian_determinant(self) -> Volume:
+        """Moving volume per fixed volume on the fixed grid, float32: 1 keeps the volume, and 0 or less is a fold."""
+        from medkernels.registration.outputs import jacobian_determinant
+
+        return jacobian_determinant(self.transform, self.fixed, self.device)
