@@ -1,0 +1,56 @@
+"""The mosaic's parameters, presets and limits."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from medkernels.errors import InputError
+from medkernels.parameters import parameter, validate
+
+MIN_FRAME_SIDE = 64
+MAX_FRAME_SIDE = 8192
+MAX_MAPS = 32
+
+PRESETS: Mapping[str, Mapping[str, Any]] = {
+    "default": {},
+    "paper": {"tracking": "chain", "conditioning": False},
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class MosaicParameters:
+    """How frames are placed and painted."""
+
+    tracking: str = parameter(
+        "keyframes",
+        "Align each frame densely to a keyframe, or chain SIFT fits from frame to frame as the paper does",
+        choices=("keyframes", "chain"),
+    )
+    model: str = parameter(
+        "homography", "How a frame maps to the mosaic", choices=("similarity", "affine", "homography")
+    )
+    conditioning: bool = parameter(True, "Remove shading and grain, and raise contrast, before SIFT")
+    min_correlation: float = parameter(
+        0.45, "A frame that correlates less with its keyframe is not placed (keyframes only)", range=(0.1, 0.99)
+    )
+    keyframe_spacing: float = parameter(
+        0.15, "Distance between keyframes, as a part of the view's width (keyframes only)", range=(0.05, 0.4)
+    )
+    loop_closure: bool = parameter(True, "Remove drift where the path meets itself, and join maps (keyframes only)")
+    correct_lighting: bool = parameter(True, "Even out vignetting and exposure (keyframes only)")
+    max_keyframes: int = parameter(
+        1000, "Past this many keyframes, the most redundant is dropped (keyframes only)", range=(8, 5000)
+    )
+    max_canvas: int = parameter(
+        8192, "Longest side of a mosaic; a larger map is drawn at lower resolution", unit="px", range=(256, 16384)
+    )
+
+    def __post_init__(self) -> None:
+        validate(self)
+
+    @classmethod
+    def preset(cls, name: str) -> "MosaicParameters":
+        """The parameters that `PRESETS` holds under `name`."""
+        if name not in PRESETS:
+            raise InputError(f"preset must be one of {', '.join(PRESETS)}, not {name!r}")
+        return cls(**PRESETS[name])

@@ -1,0 +1,74 @@
+"""What a `Mosaicker` returns. A pose is a 3x3 matrix from a frame's pixel (x, y, 1); pixel centres are whole numbers."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+if TYPE_CHECKING:
+    from medkernels.device import Device
+
+
+class Status(StrEnum):
+    """What became of a frame. The first three have a pose; only the first two are painted."""
+
+    TRACKED = "tracked"
+    RELOCALISED = "relocalised"  # the first frame placed on a known map after a loss
+    UNCERTAIN = "uncertain"  # placed, but much of the view disagrees with the map
+    LOST = "lost"  # shows something, but nothing that fits a map
+    BLANK = "blank"  # dark, or without any structure
+
+
+@dataclass(frozen=True)
+class FrameResult:
+    """A frame's place as known when it arrived. `Mosaicker.finish` has the last word.
+
+    `pose` and `outline` are in map coordinates, which stay put when the canvas grows.
+    """
+
+    index: int
+    status: Status
+    map: int | None  # None, like the next two, for a frame that was not placed
+    pose: np.ndarray | None
+    outline: np.ndarray | None  # (n, 2): x and y round the field of view
+    confidence: float  # 0 to 1: correlation with the keyframe or, in a chain, the share of matches that fit
+
+
+@dataclass(frozen=True)
+class MosaicPatch:
+    """The part of the current map's canvas that changed."""
+
+    map: int
+    whole: bool  # the patch is all of the canvas, which is new, larger or redrawn
+    canvas_shape: tuple[int, int]  # rows, columns
+    canvas_from_map: np.ndarray  # 3x3, a scale and a shift; it changes only with `whole`
+    top: int
+    left: int
+    image: np.ndarray  # (rows, columns, 3) uint8 RGB
+    coverage: np.ndarray  # (rows, columns) uint8, as in `MosaicMap`
+
+
+@dataclass(frozen=True)
+class MosaicMap:
+    """One connected mosaic, cropped to what was seen."""
+
+    image: np.ndarray  # (rows, columns, 3) uint8 RGB
+    coverage: np.ndarray  # (rows, columns) uint8: 0 never seen, 1 seen only at the rim, 255 at the centre of a view
+    poses: np.ndarray  # (frames, 3, 3), frame to `image`, for every frame; NaN for those not placed on this map
+    image_from_map: np.ndarray  # 3x3, a scale and a shift
+
+    @property
+    def placed(self) -> np.ndarray:
+        """For each frame, whether it is on this map."""
+        return np.isfinite(self.poses[:, 2, 2])
+
+
+@dataclass(frozen=True)
+class MosaicResult:
+    """All maps, the largest first, and the final status of each frame."""
+
+    maps: tuple[MosaicMap, ...]  # empty if no frame could be placed
+    statuses: tuple[Status, ...]
+    device: "Device"
+    warnings: tuple[str, ...]
