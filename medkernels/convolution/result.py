@@ -1,0 +1,70 @@
+"""What normalized convolution returns."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from types import MappingProxyType
+from typing import TYPE_CHECKING
+
+from medkernels.errors import InputError
+from medkernels.volume import Volume
+
+if TYPE_CHECKING:
+    from medkernels.device import Device
+
+
+@dataclass(frozen=True)
+class Output:
+    """What an output holds, and the lowest order that gives it."""
+
+    help: str
+    order: int = 0
+    is_vector: bool = False
+
+
+OUTPUTS: Mapping[str, Output] = MappingProxyType(
+    {
+        "value": Output("The filtered image"),
+        "gradient": Output("Intensity per mm along the physical (LPS) axes", 1, is_vector=True),
+        "magnitude": Output("Length of the gradient", 1),
+        "hessian": Output("Second derivatives along the physical axes: xx, xy, xz, yy, yz, zz", 2, is_vector=True),
+        "laplacian": Output("Trace of the Hessian", 2),
+        "coefficients": Output("The fitted weight of each basis function", is_vector=True),
+        "certainty": Output("How well the samples determine the fit, from 0 to 1"),
+    }
+)
+
+
+def output_names(outputs: str | Iterable[str]) -> tuple[str, ...]:
+    """The outputs that a caller asked for, each once and in the order of `OUTPUTS`."""
+    asked = list(outputs) if isinstance(outputs, Iterable) and not isinstance(outputs, str) else [outputs]
+    if not asked:
+        raise InputError(f"ask for at least one output: {', '.join(OUTPUTS)}")
+    for name in asked:
+        if not isinstance(name, str) or name not in OUTPUTS:
+            raise InputError(f"there is no output {name!r}; the outputs are {', '.join(OUTPUTS)}")
+    return tuple(name for name in OUTPUTS if name in asked)
+
+
+@dataclass(frozen=True)
+class ConvolutionResult:
+    """The float32 `Volume`s that were asked for, by attribute or by name: `result.gradient`, `result["gradient"]`."""
+
+    outputs: Mapping[str, Volume]
+    device: Device
+    warnings: tuple[str, ...] = ()
+
+    def __getitem__(self, name: str) -> Volume:
+        if name not in self.outputs:
+            raise KeyError(f"{name!r} was not computed: add it to `outputs`")
+        return self.outputs[name]
+
+    def __getattr__(self, name: str) -> Volume:
+        if name in OUTPUTS and name in self.outputs:
+            return self.outputs[name]
+        hint = ": add it to `outputs`" if name in OUTPUTS else ""
+        raise AttributeError(f"the result has no {name!r}{hint}")
+
+    def __dir__(self) -> list[str]:
+        return [*super().__dir__(), *self.outputs]
