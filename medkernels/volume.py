@@ -130,7 +130,7 @@ def as_volume(image: Any, name: str, *, like: Volume | None = None) -> Volume:
 
 def _host_array(source: Any) -> np.ndarray:
     if isinstance(source, np.ma.MaskedArray):
-        source = source.astype(np.result_type(source.dtype, np.float32)).filled(np.nan)
+        source = np.ma.filled(source.astype(np.result_type(source.dtype, np.float32)), np.nan)
     array = np.asarray(source)
     if array.dtype.kind not in "biuf":
         found = array.dtype if isinstance(source, np.ndarray) else type(source).__name__

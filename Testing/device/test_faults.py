@@ -1,0 +1,159 @@
+"""Machines that are not as they should be."""
+
+import ctypes
+import os
+import subprocess
+import sys
+import threading
+import tomllib
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+
+from medkernels import DeviceError, InputError
+from medkernels.device import CpuDevice, cache, libcuda, select_device, selection, wheels
+from medkernels.device.driver import choose_target
+
+ROOT = Path(__file__).parents[2]
+
+
+@pytest.fixture
+def unprobed(monkeypatch):
+    monkeypatch.setattr(selection, "_found", {})
+
+
+def card(driver_version, capability):
+    return libcuda.Card("GPU", driver_version, libcuda.Limits(capability, 1, 1, 1))
+
+
+def test_without_a_driver_auto_says_why_and_cuda_is_an_error(unprobed, monkeypatch):
+    def missing(name):
+        raise OSError(name)
+
+    monkeypatch.setattr(libcuda, "_library", libcuda._library.__wrapped__)
+    monkeypatch.setattr(ctypes, "CDLL", missing)
+    assert str(select_device()).endswith("because no NVIDIA driver is installed")
+    assert wheels.gpu_requirements() == []
+    with pytest.raises(DeviceError, match="no NVIDIA driver"):
+        select_device("cuda")
+
+
+def test_an_old_driver_is_named(unprobed, monkeypatch):
+    monkeypatch.setattr(libcuda, "ask", lambda kind, name: 11040)
+    assert "only runs CUDA 11.4: update it" in select_device().reason
+
+
+def test_an_unknown_device_is_refused():
+    with pytest.raises(InputError, match="auto, cuda, cpu"):
+        select_device("gpu")
+
+
+@pytest.mark.parametrize(
+    ("driver_version", "capability", "extra"), [(13000, 75, "cuda13"), (12080, 120, "cuda12"), (13000, 61, "cuda12")]
+)
+def test_wheels_suit_the_driver_and_the_card(driver_version, capability, extra):
+    assert wheels.extra_for(card(driver_version, capability)) == extra
+    extras = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
+    assert wheels.REQUIREMENTS[extra] == extras[extra]
+
+
+def test_a_card_newer_than_the_compiler_gets_ptx():
+    assert choose_target(90, [75, 90, 120], "nvcc") == "sm_90"
+    assert choose_target(130, [75, 90, 120], "nvcc") == "compute_120"
+    with pytest.raises(DeviceError, match="install CUDA 12"):
+        choose_target(61, [75, 90], "nvcc 13")
+
+
+@pytest.fixture
+def cache_folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("MEDKERNELS_CACHE", str(tmp_path / "cache"))
+    return tmp_path / "cache"
+
+
+@pytest.mark.parametrize("damage", [lambda b: b"", lambda b: b[:-1], lambda b: b[:-1] + b"?"])
+def test_a_damaged_cache_is_rebuilt(cache_folder, damage):
+    assert cache.cached("k", "key", lambda: b"first") == b"first"
+    assert cache.cached("k", "key", lambda: b"second") == b"first"
+    [path] = cache_folder.iterdir()
+    path.write_bytes(damage(path.read_bytes()))
+    assert cache.cached("k", "key", lambda: b"third") == b"third"
+    assert cache.cached("k", "other key", lambda: b"fourth") == b"fourth"
+
+
+def test_a_cache_that_cannot_be_written_only_warns(cache_folder, caplog):
+    cache_folder.write_text("a file where the folder should be")
+    assert cache.cached("k", "key", lambda: b"code") == b"code"
+    assert "set MEDKERNELS_CACHE" in caplog.text
+
+
+def test_compiling_at_once_leaves_one_whole_file(cache_folder):
+    binary, together = os.urandom(1 << 20), threading.Barrier(4)
+
+    def build():
+        together.wait()
+        return binary
+
+    with ThreadPoolExecutor(4) as pool:
+        assert set(pool.map(lambda _: cache.cached("k", "key", build), range(4))) == {binary}
+    assert len(list(cache_folder.iterdir())) == 1
+    assert cache.cached("k", "key", lambda: b"") == binary
+
+
+@pytest.mark.parametrize("threads", [1, 3])
+@pytest.mark.parametrize("count", [0, 1, 50])
+def test_cpu_pieces_cover_the_range_once_and_in_order(threads, count):
+    pieces = CpuDevice(threads).run(range, count)
+    assert [index for piece in pieces for index in piece] == list(range(count))
+
+
+def test_an_error_on_any_cpu_thread_reaches_the_caller():
+    with pytest.raises(ZeroDivisionError):
+        CpuDevice(3).run(lambda start, stop: 1 / (start - 7), 12)
+
+
+def run_script(script, tmp_path):
+    (tmp_path / "k.cu").write_text('extern "C" __global__ void k(int* a) { *a = 1; }')
+    start = (
+        "from pathlib import Path\nfrom medkernels.device import *\ndevice = select_device('cuda')\n"
+        f"path = Path({str(tmp_path / 'k.cu')!r})\n"
+    )
+    return subprocess.run([sys.executable, "-c", start + script], capture_output=True, text=True, cwd=ROOT)
+
+
+@pytest.mark.gpu
+def test_the_process_exits_quietly_with_objects_alive_on_several_threads(tmp_path):
+    script = """
+import threading
+kept = []
+def work():
+    with device.stream() as stream:
+        array = stream.zeros(4, "i4")
+        graph = stream.record(lambda: stream.launch(stream.module(path)["k"], 1, 1, array))
+        graph()
+        kept.append((stream, array, graph, stream.event(), stream.pinned(4)))
+for _ in range(2):
+    thread = threading.Thread(target=work)
+    thread.start()
+    thread.join()
+work()
+"""
+    result = run_script(script, tmp_path)
+    assert (result.returncode, result.stderr) == (0, "")
+
+
+@pytest.mark.gpu
+def test_a_lost_context_is_explained_each_time(tmp_path):
+    script = """
+from medkernels import DeviceError
+for attempt in range(2):
+    try:
+        with device.stream() as stream:
+            stream.launch(stream.module(path)["k"], 1, 1, None)
+            stream.synchronize()
+    except DeviceError as error:
+        print(error)
+"""
+    result = run_script(script, tmp_path)
+    assert result.stdout.count("restart the program") == 2
+    assert result.returncode == 0

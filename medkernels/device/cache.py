@@ -1,0 +1,48 @@
+"""Compiled kernels on disk."""
+
+import contextlib
+import hashlib
+import logging
+import os
+import uuid
+from collections.abc import Callable
+from pathlib import Path
+
+_DIGEST_BYTES = hashlib.sha256().digest_size
+
+
+def folder() -> Path:
+    """MEDKERNELS_CACHE, or else the user's cache folder."""
+    import platformdirs
+
+    return Path(os.environ.get("MEDKERNELS_CACHE") or platformdirs.user_cache_dir("medkernels", appauthor=False))
+
+
+def cached(name: str, key: str, build: Callable[[], bytes]) -> bytes:
+    """What `build` returned for this key before, or returns now.
+
+    Each file starts with its own checksum and appears by a rename, so a damaged file is rebuilt, and processes
+    that compile at once need no lock.
+    """
+    path = folder() / f"{name}-{hashlib.sha256(key.encode()).hexdigest()[:32]}.bin"
+    with contextlib.suppress(OSError):
+        stored = path.read_bytes()
+        if hashlib.sha256(stored[_DIGEST_BYTES:]).digest() == stored[:_DIGEST_BYTES]:
+            return stored[_DIGEST_BYTES:]
+    binary = build()
+    partial = path.with_suffix(f".{uuid.uuid4().hex}")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        partial.write_bytes(hashlib.sha256(binary).digest() + binary)
+        partial.replace(path)
+    except OSError as error:
+        logging.getLogger("medkernels").warning(
+            "%s will be compiled again next time, since %s cannot be written (%s); set MEDKERNELS_CACHE",
+            name,
+            path.parent,
+            error.strerror,
+        )
+    finally:
+        with contextlib.suppress(OSError):
+            partial.unlink()
+    return binary
