@@ -30,7 +30,7 @@ def make_extractor(shape: tuple[int, int], settings: SiftSettings, stream: Any =
     if stream is None:
         from medkernels.mosaic.features.cpu import CpuExtractor
 
-        return CpuExtractor(settings)
+        return CpuExtractor(shape, settings)
     from medkernels.mosaic.features.cuda import CudaExtractor
 
     return CudaExtractor(stream, shape, settings)

@@ -32,8 +32,9 @@ class CpuFeatures:
 class CpuExtractor:
     """See `Extractor`."""
 
-    def __init__(self, settings: SiftSettings) -> None:
+    def __init__(self, shape: tuple[int, int], settings: SiftSettings) -> None:
         self._settings = settings
+        self._octaves = len(settings.octave_shapes(shape))
         self._sift = cv2.SIFT_create(0, LAYERS, settings.contrast, settings.edge_ratio, SIGMA, cv2.CV_8U, True)
 
     def new_set(self) -> CpuFeatures:
@@ -51,7 +52,7 @@ class CpuExtractor:
             return
         rows = np.array([(*k.pt, k.size, k.angle, k.response, (k.octave + 1) & 255) for k in found], np.float32)
         rows *= np.array([step, step, step / 2, np.pi / 180, 255, 1], np.float32)
-        wanted = rows[:, 5] < self._settings.octaves
+        wanted = rows[:, 5] < self._octaves
         if mask is not None:
             x, y = np.rint(rows[:, :2]).astype(int).T
             wanted &= mask[y, x] != 0

@@ -10,10 +10,15 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from medkernels.errors import InputError
+
 LAYERS = 3  # scales searched in each octave
 SIGMA = 1.6  # blur of each octave's first image, in that octave's pixels
 CAMERA_SIGMA = 0.5  # blur that a frame is taken to have already
 BORDER = 5  # pixels along the edge of an octave that hold no keypoint
+MAX_OCTAVES = 10
+MIN_SIDE = 20  # of an octave: the widest blur reaches this far
+MAX_PIXELS = 2**26  # of the first octave, whose pyramid then takes 2.1 GB
 SAMPLE_SIZES = {"similarity": 2, "affine": 3, "homography": 4}
 
 FeatureSet = Any
@@ -29,6 +34,15 @@ class SiftSettings:
     upsample: bool = False  # start from a doubled image: finer features, for four times the work
     octaves: int = 5  # at most, the doubled image included
     capacity: int = 4096  # past this many features, the strongest are kept
+
+    def octave_shapes(self, shape: tuple[int, int]) -> list[tuple[int, int]]:
+        """The rows and columns of each octave of an image."""
+        rows, columns = (side * (2 if self.upsample else 1) for side in shape)
+        if min(rows, columns) < MIN_SIDE or rows * columns > MAX_PIXELS:
+            size = "small" if min(rows, columns) < MIN_SIDE else "large"
+            raise InputError(f"a frame of {shape[1]}x{shape[0]} pixels is too {size} to find features in")
+        shapes = [(rows >> octave, columns >> octave) for octave in range(min(self.octaves, MAX_OCTAVES))]
+        return [shape for shape in shapes if min(shape) >= MIN_SIDE]
 
 
 @dataclass(frozen=True, kw_only=True)
