@@ -113,7 +113,10 @@ class CpuMatcher:
             fit = cv2.estimateAffine2D if model == "affine" else cv2.estimateAffinePartial2D
             rows, _ = fit(source, target, confidence=0.999, **options)
             matrix = None if rows is None else np.vstack([rows, [0, 0, 1]])
-        return matrix if matrix is not None and np.isfinite(matrix).all() else None
+        if matrix is None or not np.isfinite(matrix).all():
+            return None
+        # No motion of a camera mirrors its image. The Jacobian has the sign of det(H) / w.
+        return matrix if np.linalg.det(matrix) * (matrix[2] @ [*source.mean(axis=0), 1]) > 0 else None
 
 
 def match(source: np.ndarray, target: np.ndarray, ratio: float) -> tuple[np.ndarray, np.ndarray]:

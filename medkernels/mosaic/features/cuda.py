@@ -34,11 +34,11 @@ _IMAGES = LAYERS + 3
 _MAX_RADIUS = 20
 _TRUNCATE = 4  # sigmas; a difference of Gaussians is a small remainder, which a shorter kernel would distort
 _BLUR_TILE = (128, 24)
-_BLUR_THREADS = 192
+_BLUR_THREADS = 192  # one for each column of a tile with its widest margins
 _SEARCH_TILE = (64, 16)
 _SEARCH_THREADS = 256
-_FEATURE_THREADS = 128
-_FEATURE_BLOCKS = 16  # for each multiprocessor: as many as can be resident
+_FEATURE_THREADS = 128  # one for each value of a descriptor
+_FEATURE_BLOCKS = 16  # for each multiprocessor; each block takes several extrema in turn
 _PIXELS_PER_EXTREMUM = 16  # room in the unsorted list; the densest pattern that survives the blur has one in about 40
 
 
@@ -59,12 +59,19 @@ class CudaExtractor:
         common = {"LAYERS": LAYERS, "MAX_OCTAVES": MAX_OCTAVES}
         with stream:
             self._blur = stream.module(
-                KERNELS / "blur.cu", TILE_WIDTH=_BLUR_TILE[0], TILE_HEIGHT=_BLUR_TILE[1], **radii, **common
+                KERNELS / "blur.cu",
+                TILE_WIDTH=_BLUR_TILE[0],
+                TILE_HEIGHT=_BLUR_TILE[1],
+                THREADS=_BLUR_THREADS,
+                MAX_RADIUS=_MAX_RADIUS,
+                **radii,
+                **common,
             )
             self._extrema = stream.module(
                 KERNELS / "extrema.cu",
                 TILE_WIDTH=_SEARCH_TILE[0],
                 TILE_HEIGHT=_SEARCH_TILE[1],
+                THREADS=_SEARCH_THREADS,
                 BORDER=BORDER,
                 SIGMA=f"{SIGMA}f",
                 **common,

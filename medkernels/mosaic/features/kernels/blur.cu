@@ -3,9 +3,7 @@
 // All of an octave's scales come from its first plane, so that one launch makes them and no blur waits for another.
 #include "pyramid.cuh"
 
-constexpr int MAX_RADIUS = 20;
-constexpr int THREADS = 192;  // one for each column of the widest tile with its margins
-static_assert(TILE_WIDTH + 2 * MAX_RADIUS <= THREADS && TILE_WIDTH % 4 == 0);
+static_assert(TILE_WIDTH + 2 * MAX_RADIUS <= THREADS && TILE_WIDTH % 4 == 0 && RADIUS_5 <= MAX_RADIUS);
 static_assert(LAYERS == 3, "blur_octave lists the planes");
 
 struct Taps {
@@ -20,16 +18,21 @@ __device__ __forceinline__ void blur_tile(const float* __restrict__ source, int 
                                           const Taps& taps, float4* tile, Store store) {
     constexpr int MARGIN = (RADIUS + 3) / 4 * 4, COLUMNS = TILE_WIDTH + 2 * MARGIN;
     const int left = blockIdx.x * TILE_WIDTH, top = blockIdx.y * TILE_HEIGHT;
+    __shared__ unsigned row_starts[TILE_HEIGHT + 2 * RADIUS];  // held by each thread, these would spill
+    if (threadIdx.x < TILE_HEIGHT + 2 * RADIUS)
+        row_starts[threadIdx.x] = mirror(top - RADIUS + (int)threadIdx.x, height) * pitch;
+    __syncthreads();
     if (threadIdx.x < COLUMNS) {
         const float* column = source + mirror(left - MARGIN + (int)threadIdx.x, width);
         float values[TILE_HEIGHT + 2 * RADIUS];
 #pragma unroll
-        for (int i = 0; i < TILE_HEIGHT + 2 * RADIUS; ++i) values[i] = column[mirror(top - RADIUS + i, height) * pitch];
+        for (int i = 0; i < TILE_HEIGHT + 2 * RADIUS; ++i) values[i] = column[row_starts[i]];
 #pragma unroll
         for (int row = 0; row < TILE_HEIGHT; ++row) {
             float sum = 0;
 #pragma unroll
-            for (int k = -RADIUS; k <= RADIUS; ++k) sum += taps.weights[PLANE][k < 0 ? -k : k] * values[row + RADIUS + k];
+            for (int k = -RADIUS; k <= RADIUS; ++k)
+                sum += taps.weights[PLANE][k < 0 ? -k : k] * values[row + RADIUS + k];
             reinterpret_cast<float*>(tile)[row * COLUMNS + threadIdx.x] = sum;
         }
     }

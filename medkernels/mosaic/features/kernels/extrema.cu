@@ -4,7 +4,6 @@
 // Each has a key, response then place, that orders the list the same way on every run.
 #include "pyramid.cuh"
 
-constexpr int THREADS = 256;
 constexpr int ROWS = TILE_WIDTH * TILE_HEIGHT / THREADS;  // for each thread
 constexpr int MAX_STEPS = 5;                              // to a neighbouring sample, while refining
 constexpr float ROUNDING_NOISE = 1e-3f;                   // grey levels; float32 error makes extrema below this
@@ -19,17 +18,21 @@ struct Search {
 
 using Differences = float[IMAGES - 1][TILE_HEIGHT + 2][TILE_WIDTH + 2];
 
+__device__ inline float max_of_three(const float* middle) { return fmaxf(fmaxf(middle[-1], middle[0]), middle[1]); }
+__device__ inline float min_of_three(const float* middle) { return fminf(fminf(middle[-1], middle[0]), middle[1]); }
+
 // `sign` turns a minimum into a maximum. A tie goes to the earlier sample, so that a plateau has one extremum.
-__device__ inline bool beats_layer(const Differences& d, int layer, int y, int x, float sign, float value, bool earlier) {
+__device__ inline bool beats_layer(const Differences& d, int layer, int y, int x, float sign, float value,
+                                   bool earlier) {
     float most = sign * d[layer][y][x];
 #pragma unroll
     for (int i = 0; i < 9; ++i) most = fmaxf(most, sign * d[layer][y + i / 3 - 1][x + i % 3 - 1]);
     return earlier ? value > most : value >= most;
 }
 
-__device__ inline void refine(const float* __restrict__ planes, const Octave& octave, int octave_index, int layer, int y,
-                              int x, const unsigned char* mask, const Search& search, int* count, Extremum* extrema,
-                              unsigned long long* keys) {
+__device__ inline void refine(const float* __restrict__ planes, const Octave& octave, int octave_index, int layer,
+                              int y, int x, const unsigned char* mask, const Search& search, int* count,
+                              Extremum* extrema, unsigned long long* keys) {
     const int row = octave.pitch, plane = octave.height * row;
     for (int step = 0; step < MAX_STEPS; ++step) {
         const int place = octave.offset + layer * plane + y * row + x;
@@ -64,8 +67,8 @@ __device__ inline void refine(const float* __restrict__ planes, const Octave& oc
         }
         if (!(fabsf(dx) + fabsf(dy) + fabsf(ds) < 1e6f)) return;
         x += __float2int_rn(dx), y += __float2int_rn(dy), layer += __float2int_rn(ds);
-        if (layer < 1 || layer > LAYERS || min(x, y) < BORDER || x >= octave.width - BORDER || y >= octave.height - BORDER)
-            return;
+        if (layer < 1 || layer > LAYERS) return;
+        if (min(x, y) < BORDER || x >= octave.width - BORDER || y >= octave.height - BORDER) return;
     }
 }
 
@@ -81,7 +84,8 @@ find_extrema(const float* __restrict__ planes, Pyramid pyramid, const unsigned c
     const Octave octave = pyramid.octaves[octave_index];
     const int tiles_across = (octave.width - 2 * BORDER + TILE_WIDTH - 1) / TILE_WIDTH;
     const int tile = blockIdx.x - octave.first_tile;
-    const int left = BORDER - 1 + tile % tiles_across * TILE_WIDTH, top = BORDER - 1 + tile / tiles_across * TILE_HEIGHT;
+    const int left = BORDER - 1 + tile % tiles_across * TILE_WIDTH;
+    const int top = BORDER - 1 + tile / tiles_across * TILE_HEIGHT;
 
     if (threadIdx.x == 0) found_count = 0;
 #pragma unroll
@@ -107,10 +111,10 @@ find_extrema(const float* __restrict__ planes, Pyramid pyramid, const unsigned c
             const float *above = &d[layer][first_row + i - 1][x], *here = above + TILE_WIDTH + 2;
             const float* below = here + TILE_WIDTH + 2;
             const float value = here[0];
-            const bool highest = value > fmaxf(fmaxf(fmaxf(above[-1], above[0]), above[1]), fmaxf(here[-1], threshold)) &
-                                 value >= fmaxf(fmaxf(fmaxf(below[-1], below[0]), below[1]), here[1]);
-            const bool lowest = value < fminf(fminf(fminf(above[-1], above[0]), above[1]), fminf(here[-1], -threshold)) &
-                                value <= fminf(fminf(fminf(below[-1], below[0]), below[1]), here[1]);
+            const bool highest = (value > fmaxf(max_of_three(above), fmaxf(here[-1], threshold))) &
+                                 (value >= fmaxf(max_of_three(below), here[1]));
+            const bool lowest = (value < fminf(min_of_three(above), fminf(here[-1], -threshold))) &
+                                (value <= fminf(min_of_three(below), here[1]));
             peaks |= (unsigned)(highest | lowest) << ((layer - 1) * ROWS + i);
         }
     }

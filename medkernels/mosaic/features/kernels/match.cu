@@ -12,7 +12,8 @@ struct Targets {
     const Feature* sets[BATCH];
 };
 
-// Eight descriptors across a warp. In `dots`, lane l gets row l / 4 of one times rows 2 (l % 4) and the next of another.
+// Eight descriptors across a warp. In `dots`, lane l gets this one's row l / 4 times the other's rows 2 (l % 4) and
+// 2 (l % 4) + 1: the layout of the tensor cores' product, which older cards get by plain sums.
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 750
 struct Eight {
     uint4 low, high;  // a quarter of one descriptor; any order of the bytes serves, if both sides share it
@@ -56,7 +57,7 @@ struct Eight {
 };
 #endif
 
-// The two least distances so far, less the source's own norm. A tie fails the ratio test, so its winner is of no account.
+// The two least distances so far, less the source's own norm. A tie fails the ratio test, whichever wins it.
 struct Nearest {
     int best, second, index;
 

@@ -62,14 +62,16 @@ orient(const float* __restrict__ planes, Pyramid pyramid, const Extremum* __rest
         if (thread >= BINS) continue;
 
         // Each peak finds its own place among the peaks. Of equal ones, the earlier bin comes first.
-        const float before = smooth[(thread + BINS - 1) % BINS], here = smooth[thread], after = smooth[(thread + 1) % BINS];
+        const float before = smooth[(thread + BINS - 1) % BINS], here = smooth[thread];
+        const float after = smooth[(thread + 1) % BINS];
         const bool peak = here > before && here >= after;
         if (!peak && thread != 0) continue;
         float highest = 0, second = 0;
         int higher = 0;
 #pragma unroll
         for (int i = 0; i < BINS; ++i) {
-            const float other = smooth[i] > smooth[(i + BINS - 1) % BINS] && smooth[i] >= smooth[(i + 1) % BINS] ? smooth[i] : 0;
+            const bool other_peak = smooth[i] > smooth[(i + BINS - 1) % BINS] && smooth[i] >= smooth[(i + 1) % BINS];
+            const float other = other_peak ? smooth[i] : 0;
             higher += other > here || (other == here && i < thread);
             second = fmaxf(second, fminf(highest, other));
             highest = fmaxf(highest, other);

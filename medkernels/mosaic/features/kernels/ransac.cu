@@ -161,9 +161,11 @@ refit(const Feature* __restrict__ source_set, float4* pairs, const int* __restri
         const float spread = sqrtf(fmaxf(moments[4] * each - mean.x * mean.x - mean.y * mean.y, 1)), unit = 1 / spread;
         const float limit = tolerance * unit * tolerance * unit;
         const auto centred = [&](float4 p) {
-            return make_float4((p.x - mean.x) * unit, (p.y - mean.y) * unit, (p.z - mean.z) * unit, (p.w - mean.w) * unit);
+            return make_float4((p.x - mean.x) * unit, (p.y - mean.y) * unit,
+                               (p.z - mean.z) * unit, (p.w - mean.w) * unit);
         };
-        Matrix m = with_last_one(zoom(unit) * shift(-mean.z, -mean.w) * best.matrix * shift(mean.x, mean.y) * zoom(spread));
+        Matrix m =
+            with_last_one(zoom(unit) * shift(-mean.z, -mean.w) * best.matrix * shift(mean.x, mean.y) * zoom(spread));
 
         for (int round = 0; round < ROUNDS; ++round) {
             float sums[SUMS] = {};
