@@ -1,0 +1,196 @@
+"""Specialises the filter kernels for a plan, and launches them on a slab."""
+
+import functools
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from medkernels.convolution.backend import Box
+from medkernels.convolution.cuda_types import module_for
+from medkernels.convolution.parameters import MAX_RADIUS
+from medkernels.convolution.plan import DROPPED_SHARE, MIN_PIVOT, MIN_PIVOT_SHARE, Direct, Plan, Separable
+from medkernels.convolution.result import OUTPUTS
+from medkernels.convolution.samples import Samples
+from medkernels.device import DeviceArray, Stream
+
+# Radii are rounded up to these with zero weights, so that dragging sigma compiles only a few kernels.
+COMPILED_RADII = (0, 1, 2, 3, 4, 5, 6, 8, 10, 12, 16, 20, 25, 32, 40, MAX_RADIUS)
+# Every supported card gives a block this much, so every card runs the same tiles.
+SHARED_BYTES = 64 << 10
+STRIP = 32
+DEPTH_BLOCK_ROWS = 4
+# Slices to a thread: more would save reads, but the column must fit the registers.
+DEPTH_SLICES = 10
+# A launch of direct sums stays under this many multiplications, well inside a laptop's two-second watchdog.
+MAX_LAUNCH_WORK = 2e11
+
+LAYOUT = np.dtype([("offset", "f8"), ("scale", "f4"), ("spread_squared", "f4"), ("sizes", "i4", 10)])
+
+
+@dataclass(frozen=True)
+class Tile:
+    """The voxels of a block; the rows and run of a thread; and how many blocks must fit a multiprocessor."""
+
+    x: int
+    y: int
+    rows: int
+    run: int
+    threads: int
+    blocks: int = 1
+
+
+# The fastest measured at radius 5, by dimensions and order.
+TILES = {
+    (2, 0): Tile(64, 32, 16, 4, 160),
+    (2, 1): Tile(64, 16, 8, 4, 160),
+    (2, 2): Tile(64, 16, 8, 4, 160),
+    (3, 0): Tile(64, 32, 16, 4, 160),
+    (3, 1): Tile(64, 16, 8, 4, 160),
+    (3, 2): Tile(64, 8, 4, 2, 160),
+}
+
+
+@dataclass(frozen=True)
+class Slab:
+    """Samples on the device, the box to compute in them, and the arrays for its outputs."""
+
+    samples: Samples
+    box: Box
+    outputs: dict[str, DeviceArray]
+    has_empty: DeviceArray
+
+    def arguments(self) -> tuple[np.ndarray, np.ndarray]:
+        """The kernels' `Outputs` and `Layout`."""
+        samples, box = self.samples, self.box[::-1]
+        pointers = [self.outputs[name].pointer if name in self.outputs else 0 for name in OUTPUTS]
+        sizes = (*samples.signal.shape[::-1], *(axis.start for axis in box), *map(len, box), 0)
+        layout = np.array((samples.offset, samples.scale, samples.spread**2, sizes), LAYOUT)
+        return np.array([*pointers, self.has_empty.pointer], np.uint64), layout
+
+
+class SeparableFilter:
+    """`depth.cu`, in 3D, and then `plane.cu`."""
+
+    max_slices = 65535
+
+    def __init__(self, stream: Stream, plan: Plan, samples: Samples, box: Box) -> None:
+        self._stream = stream
+        self._radii, self._weights, self._tile, self._shared, defines = _separable_settings(plan)
+        self._fit = _fit_struct(plan)
+        inputs = samples.signal, samples.certainty
+        self._plane = module_for(stream, "plane.cu", *inputs, **defines)["fit_plane"]
+        self._tiles = -(-len(box[2]) // self._tile.x), -(-len(box[1]) // self._tile.y)
+        self._strips = -(-(self._tiles[0] * self._tile.x + 2 * self._radii[2]) // STRIP)
+        self._rows = self._tiles[1] * self._tile.y + 2 * self._radii[1]
+        self._depth, self.scratch_per_slice = None, 0
+        if plan.dims == 3:
+            sizes = {"RADIUS_Z": self._radii[0], "SLICES": DEPTH_SLICES, "BLOCK_ROWS": DEPTH_BLOCK_ROWS}
+            self._depth = module_for(stream, "depth.cu", *inputs, ORDER=plan.order, **sizes)["depth_sums"]
+            self.scratch_per_slice = 4 * (3 * plan.order + 2) * self._strips * STRIP * self._rows
+
+    def enqueue(self, slab: Slab) -> None:
+        stream, depth, sums = self._stream, len(slab.box[0]), None
+        inputs, (outputs, layout) = (slab.samples.signal, slab.samples.certainty), slab.arguments()
+        if self._depth is not None:
+            sums = stream.empty(depth * self.scratch_per_slice // 4)
+            grid = -(-depth // DEPTH_SLICES), self._strips, -(-self._rows // DEPTH_BLOCK_ROWS)
+            rest = self._radii[2], self._radii[1], self._rows, self._weights[0]
+            stream.launch(self._depth, grid, (STRIP, DEPTH_BLOCK_ROWS), *inputs, sums, layout, *rest)
+        arguments = *inputs, sums, outputs, layout, self._strips, self._rows, *self._weights[1:], self._fit
+        stream.launch(self._plane, (*self._tiles, depth), self._tile.threads, *arguments, shared=self._shared)
+
+
+class DirectFilter:
+    """`direct.cu`."""
+
+    scratch_per_slice = 0
+
+    def __init__(self, stream: Stream, plan: Plan, samples: Samples, box: Box) -> None:
+        assert isinstance(plan.sums, Direct)
+        self._stream, self._radius_z, self._fit = stream, plan.radii[0], _fit_struct(plan)
+        offsets, (taps, sums) = plan.sums.offsets, plan.sums.table.shape
+        # Sums take 66 registers a voxel with ten functions, and 15 with four.
+        rows, self._tile_y = (2, 16) if plan.count > 6 else (4, 16)
+        radius_y, radius_x = map(_compiled_radius, plan.radii[1:])
+        pitch = STRIP + 2 * radius_x
+        self._threads, self._shared = STRIP * self._tile_y // rows, 8 * pitch * (self._tile_y + 2 * radius_y)
+        table = np.zeros((taps, sums // 4 * 4 + 4), np.float32)
+        table[:, :sums] = plan.sums.table
+        table.view(np.int32)[:, sums] = (offsets[:, 1] + radius_y) * pitch + offsets[:, 2] + radius_x
+        first_tap = np.searchsorted(offsets[:, 0], np.arange(-self._radius_z, self._radius_z + 2)).astype(np.int32)
+        self._tables = stream.upload(table), stream.upload(first_tap)
+        sizes = {"RADIUS_X": radius_x, "RADIUS_Y": radius_y, "TILE_Y": self._tile_y, "ROWS": rows}
+        module = module_for(stream, "direct.cu", samples.signal, samples.certainty, **_fit_defines(plan), **sizes)
+        self._kernel = module["fit_direct"]
+        self.max_slices = min(max(1, int(MAX_LAUNCH_WORK / (len(box[1]) * len(box[2]) * table.size))), 65535)
+
+    def enqueue(self, slab: Slab) -> None:
+        depth, height, width = map(len, slab.box)
+        grid = -(-width // STRIP), -(-height // self._tile_y), depth
+        inputs = slab.samples.signal, slab.samples.certainty, *self._tables
+        arguments = *inputs, *slab.arguments(), self._radius_z, self._fit
+        self._stream.launch(self._kernel, grid, self._threads, *arguments, shared=self._shared)
+
+
+def _compiled_radius(radius: int) -> int:
+    return next(compiled for compiled in COMPILED_RADII if compiled >= radius)
+
+
+@functools.lru_cache(maxsize=8)
+def _separable_settings(plan: Plan) -> tuple[tuple[int, ...], list[np.ndarray], Tile, int, dict[str, Any]]:
+    """The compiled radii, each axis's `AxisWeights`, the tile, its shared bytes, and the defines of `plane.cu`."""
+    assert isinstance(plan.sums, Separable)
+    radii, weights = tuple(map(_compiled_radius, plan.radii)), []
+    for radius, compiled, *fields in zip(plan.radii, radii, plan.sums.certainty, plan.sums.signal, strict=True):
+        weights.append(np.zeros((3 * plan.order + 2, compiled + 1), np.float32))
+        weights[-1][:, : radius + 1] = np.vstack(fields)[:, radius:]
+    channels = sum(math.comb(degree + plan.dims - 1, degree) for degree in (2 * plan.order, plan.order))
+    tile = TILES[plan.dims, plan.order]
+    while (shared := 4 * channels * tile.y * -(-(tile.x + 2 * radii[2]) // 4) * 4) > SHARED_BYTES:
+        tile = Tile(tile.x, tile.y // 2, min(tile.rows, tile.y // 2), tile.run, tile.threads)
+    defines = {
+        "RADIUS_X": radii[2],
+        "RADIUS_Y": radii[1],
+        "TILE_X": tile.x,
+        "TILE_Y": tile.y,
+        "ROWS": tile.rows,
+        "RUN": tile.run,
+        "THREADS": tile.threads,
+        "BLOCKS": tile.blocks,
+    }
+    return radii, weights, tile, shared, defines | _fit_defines(plan)
+
+
+def _fit_defines(plan: Plan) -> dict[str, Any]:
+    return {
+        "COUNT": plan.count,
+        "ORDER": plan.order,
+        "DIMS": plan.dims,
+        "AXES": len(plan.maps.get("gradient", "xyz")),
+        "KEEP_TRUSTED": plan.keep_trusted,
+        "MIN_PIVOT": MIN_PIVOT,
+        "MIN_PIVOT_SHARE": MIN_PIVOT_SHARE,
+        "DROPPED_SHARE": DROPPED_SHARE,
+        **{f"WANTS_{name.upper()}": name in plan.components for name in OUTPUTS},
+    }
+
+
+@functools.lru_cache(maxsize=8)
+def _fit_struct(plan: Plan) -> np.ndarray:
+    """The kernels' `Fit`."""
+    gradient, hessian, laplacian = np.zeros((3, 3)), np.zeros((6, 6)), np.zeros((1, 3))
+    coefficients = plan.maps["coefficients"]
+    if plan.powers is not None:
+        coefficients, squares = np.diag(coefficients), 1 + plan.dims
+        for target, columns in (
+            (gradient, plan.maps["gradient"][:, 1:squares]),
+            (hessian, plan.maps["hessian"][:, squares:]),
+            (laplacian, plan.maps["laplacian"][:, squares : squares + plan.dims]),
+        ):
+            target[: len(columns), : columns.shape[1]] = columns
+    constant = np.zeros(plan.count) if plan.constant is None else plan.constant
+    limits = plan.safe_leverage, 1 / np.count_nonzero(plan.inverse_pivots)
+    parts = gradient, hessian, laplacian, plan.centre, plan.inverse_pivots, constant, coefficients, limits
+    return np.concatenate([np.ravel(part) for part in parts]).astype(np.float32)

@@ -1,0 +1,46 @@
+// Reads an image and its certainty in their stored types. Arrays are dense and indexed [z][y][x].
+//
+// SIGNAL, CERTAINTY: the voxel types. HAS_CERTAINTY: 0 trusts every finite voxel. EXACT: the float that holds a SIGNAL.
+#pragma once
+
+struct Half {
+    unsigned short bits;
+
+    __device__ __forceinline__ operator float() const {
+        const unsigned sign = (bits & 0x8000u) << 16, rest = (bits & 0x7fffu) << 13;
+        // Scaling by 2^112 moves the exponent's bias, for subnormal halves too.
+        if ((bits & 0x7c00u) != 0x7c00u) return __uint_as_float(sign | rest) * 5.192296858534828e33f;
+        return __uint_as_float(sign | 0x7f800000u | rest);
+    }
+};
+
+typedef SIGNAL Signal;
+typedef CERTAINTY Certainty;
+
+// The slices that are on the device, and the box in them that a launch computes.
+struct Layout {
+    double offset;  // taken off the signal, so that sums keep their digits
+    float scale;    // brings the certainty to 0..1
+    float spread_squared;
+    int width, height, depth;
+    int box_x, box_y, box_z;
+    int box_width, box_height, box_depth;
+    int padding;
+};
+
+struct Sample {
+    float certainty, weighted;  // r and r (s - offset)
+};
+
+// Both are 0 for a voxel that is missing, or not `inside`.
+__device__ __forceinline__ Sample load_sample(const Signal* __restrict__ signal,
+                                              const Certainty* __restrict__ certainty, long long index, bool inside,
+                                              const Layout& layout) {
+    float r = 0, s = 0;
+    if (inside) {
+        r = HAS_CERTAINTY ? (float)certainty[index] * layout.scale : 1.0f;
+        s = (float)((EXACT)signal[index] - (EXACT)layout.offset);
+    }
+    const bool counts = r > MIN_CERTAINTY && fabsf(s) <= MAX_SIGNAL;
+    return {counts ? r : 0.0f, counts ? r * s : 0.0f};
+}
