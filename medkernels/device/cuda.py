@@ -1,13 +1,12 @@
 """A GPU as a device: its compiled kernels, and the streams that jobs run on."""
 
 import gc
-import logging
 import threading
 import weakref
 from collections.abc import Mapping
 from pathlib import Path
 
-from medkernels.device import cache, source
+from medkernels.device import activity, cache, source
 from medkernels.device.base import Device
 from medkernels.device.driver import Driver
 from medkernels.device.kernel import Kernel
@@ -65,8 +64,11 @@ class CudaDevice(Device):
 
     def _load(self, name: str, text: str) -> dict[str, Kernel]:
         def build() -> bytes:
-            logging.getLogger("medkernels").info("Compiling %s for %s", name, self.driver.card.name)
-            return self.driver.compile(text, name)
+            activity.compile_started()
+            try:
+                return self.driver.compile(text, name)
+            finally:
+                activity.compile_ended()
 
         binary = cache.cached(name, f"{self.driver.compiler}\n{self.limits.capability}\n{text}", build)
         signatures = source.signatures(text)

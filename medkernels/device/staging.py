@@ -10,9 +10,9 @@ from medkernels.device.cpu import CpuDevice
 from medkernels.device.driver import Driver
 from medkernels.device.memory import Pool, pinned_array
 
-BUFFER_BYTES = 16 << 20
+BUFFER_BYTES = 64 << 20  # few rounds, since waking the threads costs as much as copying 10 MB
 DIRECT_BYTES = 64 << 10  # the driver is quicker up to here
-PIECE_BYTES = 2 << 20  # one huge page, and long enough to be worth waking a thread
+PIECE_BYTES = 1 << 20  # the least that is worth a thread
 
 
 class Staging:
@@ -21,7 +21,7 @@ class Staging:
     def __init__(self, driver: Driver, stream: int, pinned: Pool) -> None:
         self._driver, self._stream, self._pinned = driver, stream, pinned
         self._cpu = CpuDevice()
-        self._buffers: list[tuple[np.ndarray, int]] = []
+        self._buffers: list[tuple[np.ndarray, int]] = [(np.empty(0, np.uint8), driver.new_event()) for _ in range(2)]
 
     def upload(self, target: int, source: np.ndarray) -> None:
         """Returns once `source` has been read; the GPU may still be copying."""
@@ -30,7 +30,7 @@ class Staging:
             return
         for start in range(0, len(source), BUFFER_BYTES):
             part = source[start : start + BUFFER_BYTES]
-            buffer, moved = self._next_buffer()
+            buffer, moved = self._next_buffer(len(part))
             self._driver.wait_for_event(moved, None)
             self._host_copy(buffer[: len(part)], part)
             self._driver.copy(target + start, buffer.ctypes.data, len(part), self._stream)
@@ -45,7 +45,7 @@ class Staging:
         arriving = None
         for start in range(0, len(target), BUFFER_BYTES):
             part = target[start : start + BUFFER_BYTES]
-            buffer, moved = self._next_buffer()
+            buffer, moved = self._next_buffer(len(part))
             self._driver.copy(buffer.ctypes.data, source + start, len(part), self._stream)
             self._driver.record_event(moved, self._stream)
             if arriving:
@@ -58,15 +58,18 @@ class Staging:
         self._driver.wait_for_event(moved, None)
         self._host_copy(part, buffer[: len(part)])
 
-    def _next_buffer(self) -> tuple[np.ndarray, int]:
-        if len(self._buffers) < 2:
-            self._driver.synchronize(self._stream)  # the block's last owner may have copies in flight
-            buffer = pinned_array(self._pinned.take(BUFFER_BYTES), (BUFFER_BYTES,), np.dtype(np.uint8))
-            self._buffers.insert(0, (buffer, self._driver.new_event()))
-        else:
-            self._buffers.reverse()
+    def _next_buffer(self, nbytes: int) -> tuple[np.ndarray, int]:
+        """The buffer used longest ago, and the event that follows its last copy. Pinning is slow, so it grows by need."""
+        self._buffers.reverse()
+        buffer, moved = self._buffers[0]
+        if len(buffer) < nbytes:
+            self._driver.synchronize(
+                self._stream
+            )  # this block, and the next one's last owner, may have copies in flight
+            size = 1 << (nbytes - 1).bit_length()
+            self._buffers[0] = pinned_array(self._pinned.take(size), (size,), buffer.dtype), moved
         return self._buffers[0]
 
     def _host_copy(self, target: np.ndarray, source: np.ndarray) -> None:
-        pieces = -(-len(source) // PIECE_BYTES)
+        pieces = max(1, min(len(source) // PIECE_BYTES, self._cpu.threads))
         self._cpu.run(lambda start, stop: np.copyto(target[start:stop], source[start:stop]), len(source), pieces=pieces)
