@@ -55,3 +55,27 @@ def is_plausible(matrix: np.ndarray, max_zoom: float) -> bool:
     a, b, c, d = a - x * tilt_x, b - x * tilt_y, c - y * tilt_x, d - y * tilt_y
     zoom, stretch = abs(complex(a + d, c - b) / (2 * depth)), abs(complex(a - d, b + c) / (2 * depth))
     return 1 / max_zoom < zoom < max_zoom and stretch < 0.35 * zoom
+
+
+def adjoint(matrices: np.ndarray) -> np.ndarray:
+    """(..., 8, 8): turns small motions made before each matrix into the same motions made after it."""
+    moved = matrices[..., None, :, :] @ GENERATORS @ np.linalg.inv(matrices)[..., None, :, :]
+    return components(moved - moved[..., 2:, 2:] * np.eye(3)).swapaxes(-1, -2)
+
+
+def shape_of(matrices: np.ndarray) -> np.ndarray:
+    """(..., 8): the log of zoom, and the stretch, shear and tilt, at the origin. Shift and roll are left at zero."""
+    m = normalised(matrices)
+    linear = m[..., :2, :2] - m[..., :2, 2:] * m[..., 2:, :2]
+    a, b, c, d = linear[..., 0, 0], linear[..., 0, 1], linear[..., 1, 0], linear[..., 1, 1]
+    similar = (a + d) + 1j * (c - b)
+    stretch, zero = ((a - d) + 1j * (b + c)) / similar, np.zeros_like(a)
+    zoom = np.log(abs(similar) / 2)
+    return np.stack([zero, zero, zero, zoom, stretch.real, stretch.imag, m[..., 2, 0], m[..., 2, 1]], axis=-1)
+
+
+def similarity_of(matrix: np.ndarray) -> np.ndarray:
+    """The similarity that is nearest to a matrix at the origin."""
+    (a, b, x), (c, d, y), (tilt_x, tilt_y, _) = normalised(matrix).tolist()
+    cos, sin = (a - x * tilt_x + d - y * tilt_y) / 2, (c - y * tilt_x - b + x * tilt_y) / 2
+    return np.array([[cos, -sin, x], [sin, cos, y], [0, 0, 1]])

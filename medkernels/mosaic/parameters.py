@@ -10,6 +10,7 @@ from medkernels.parameters import parameter, validate
 MIN_FRAME_SIDE = 64
 MAX_FRAME_SIDE = 8192
 MAX_MAPS = 32
+MAX_KEYFRAME_BYTES = 2 << 30
 
 PRESETS: Mapping[str, Mapping[str, Any]] = {
     "default": {},
@@ -31,7 +32,7 @@ class MosaicParameters:
     )
     conditioning: bool = parameter(True, "Remove shading and grain, and raise contrast, before SIFT")
     min_correlation: float = parameter(
-        0.45, "A frame that correlates less with its keyframe is not placed (keyframes only)", range=(0.1, 0.99)
+        0.3, "A frame that correlates less with its keyframe is not placed (keyframes only)", range=(0.1, 0.99)
     )
     keyframe_spacing: float = parameter(
         0.15, "Distance between keyframes, as a part of the view's width (keyframes only)", range=(0.05, 0.4)

@@ -53,6 +53,7 @@ class MosaicPatch:
 class MosaicMap:
     """One connected mosaic, cropped to what was seen."""
 
+    map: int  # as in `FrameResult`
     image: np.ndarray  # (rows, columns, 3) uint8 RGB
     coverage: np.ndarray  # (rows, columns) uint8: 0 never seen, 1 seen only at the rim, 255 at the centre of a view
     poses: np.ndarray  # (frames, 3, 3), frame to `image`, for every frame; NaN for those not placed on this map

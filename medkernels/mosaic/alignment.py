@@ -1,0 +1,91 @@
+"""Dense alignment of shots, and the judgement of what it finds."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from medkernels.mosaic.capture import MAX_ZOOM
+from medkernels.mosaic.homography import FREEDOMS, is_plausible, scaling, transform
+from medkernels.mosaic.operations import LEVELS, TILES, Fit, Operations
+from medkernels.mosaic.parameters import MosaicParameters
+from medkernels.mosaic.shots import Shot
+from medkernels.mosaic.view import cell_centres
+
+MIN_OVERLAP = 0.2
+TILE_CENTRES = cell_centres(TILES)
+_FULL = range(LEVELS - 1)
+_COARSE = range(LEVELS - 1, LEVELS)
+# Shifts of up to a third of the view, near enough together for the coarsest level to close the gaps.
+_SHIFTS = [scaling(1, x, y) for x, y in 0.77 * cell_centres(7) if np.hypot(x, y) < 0.75]
+
+
+@dataclass(frozen=True)
+class Alignment:
+    """A fit of a shot to a reference."""
+
+    fit: Fit
+    correlation: float
+    overlap: float  # share of the shot's field of view that could be compared
+    margin: float  # over the least correlation that is believed; negative if the fit is not
+
+    @property
+    def matrix(self) -> np.ndarray:
+        return self.fit.matrix
+
+    @property
+    def holds(self) -> bool:
+        return self.margin > 0
+
+    def disagreement(self, reference_doubts: np.ndarray | None) -> tuple[np.ndarray, float]:
+        """Tiles that show something else than the reference does, and their share of those that can be judged.
+
+        Faint tiles correlate poorly at the best of times, so a tile must also differ more than the good ones do.
+        """
+        share, own, other, product = self.fit.tiles.T
+        judged = share > 0.3
+        if reference_doubts is not None:
+            there = transform(self.matrix, TILE_CENTRES)
+            judged &= (abs(there[:, None] - TILE_CENTRES[reference_doubts]).max(axis=2) > 2 / TILES).all(axis=1)
+        count = int(judged.sum())
+        if count < 4:
+            return np.zeros_like(judged), 0.0
+        difference = (own + other - 2 * product) / np.maximum(share, 0.3)
+        usual = np.sort(difference[judged])[count // 4]
+        differing = judged & (difference > 3 * usual) & (2 * product < 0.35 * (own + other))
+        return differing, differing.sum() / count
+
+
+class Aligner:
+    def __init__(self, operations: Operations, parameters: MosaicParameters) -> None:
+        self._operations, self._freedoms = operations, FREEDOMS[parameters.model]
+        self._min_correlation = parameters.min_correlation
+
+    def refine(self, shot: Shot, references: Sequence[Shot], starts: Sequence[np.ndarray]) -> list[Alignment]:
+        """Alignments from starts that are within about a twentieth of the view."""
+        return self._align(shot, references, starts, _FULL)
+
+    def search(self, shot: Shot, reference: Shot, around: np.ndarray) -> Alignment:
+        """The best alignment within a third of the view of `around`: for views too faint or blurred for SIFT."""
+        coarse = self._align(shot, [reference] * len(_SHIFTS), [around @ shift for shift in _SHIFTS], _COARSE)
+        starts: list[np.ndarray] = []
+        for candidate in sorted(coarse, key=lambda alignment: -alignment.correlation * alignment.overlap**0.5):
+            if len(starts) < 3 and all(abs(candidate.matrix - start).max() > 0.05 for start in starts):
+                starts.append(candidate.matrix)
+        return max(self.refine(shot, [reference] * len(starts), starts), key=lambda alignment: alignment.margin)
+
+    def _align(
+        self, shot: Shot, references: Sequence[Shot], starts: Sequence[np.ndarray], levels: range
+    ) -> list[Alignment]:
+        pyramids = [reference.pyramid for reference in references]
+        fits = self._operations.align(shot.pyramid, pyramids, starts, levels, self._freedoms) if starts else []
+        return [self._judge(fit, shot.optics.view.area) for fit in fits]
+
+    def _judge(self, fit: Fit, area: float) -> Alignment:
+        share, own, other, product = fit.tiles.sum(axis=0).tolist()
+        overlap, correlation = share / (area * TILES**2), product / max((own * other) ** 0.5, 1e-3)
+        if overlap < MIN_OVERLAP or not is_plausible(fit.matrix, MAX_ZOOM):
+            return Alignment(fit, 0.0, overlap, -1.0)
+        # Unrelated views correlate by chance in proportion to one over the root of the area compared.
+        chance = min(self._min_correlation / overlap**0.5, (1 + self._min_correlation) / 2)
+        return Alignment(fit, correlation, overlap, correlation - chance)

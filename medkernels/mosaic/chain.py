@@ -1,0 +1,67 @@
+"""The paper's way of tracking: match each frame's SIFT features to the last, and multiply the fits together."""
+
+import numpy as np
+
+from medkernels.mosaic.capture import Detector, Features, matcher_for, view_matrix
+from medkernels.mosaic.graph import MAX_MAP_ZOOM
+from medkernels.mosaic.homography import is_plausible, normalised
+from medkernels.mosaic.maps import Maps, Placement, Tracker
+from medkernels.mosaic.operations import CELLS, Array, Operations, Optics
+from medkernels.mosaic.parameters import MosaicParameters
+from medkernels.mosaic.results import Status
+from medkernels.progress import Progress
+
+MIN_INLIERS = 7  # four fit any homography, and chance adds one or two
+PATIENCE = 10  # frames that fail to match the last placed one before a new map starts
+
+
+class ChainTracker(Tracker):
+    """Each map is its own anchor in the history."""
+
+    def __init__(self, operations: Operations, parameters: MosaicParameters, maps: Maps) -> None:
+        self.maps, self._operations, self._conditioning = maps, operations, parameters.conditioning
+        self._matcher = matcher_for(operations, parameters, parameters.model)
+        self._gains = operations.upload(np.ones((CELLS, CELLS, 3), np.float32))
+        self._detector: Detector | None = None
+        self._previous: Features | None = None
+        self._map, self._pose, self._length = -1, np.eye(3), 0
+        self._failures = 0
+
+    @property
+    def is_searching(self) -> bool:
+        return self._failures > 0
+
+    def place(self, picture: Array, optics: Optics) -> Placement:
+        if self._detector is None or self._detector.view is not optics.view:
+            self._detector = Detector(self._operations, optics.view, self._conditioning)
+        pyramid = self._operations.condition(picture, optics)[0] if self._conditioning else None
+        features = self._detector.detect(picture, pyramid)
+        previous = self._previous or features
+        self._matcher.enqueue(features.points, previous.points)
+        estimate = self._matcher.result()
+        step = view_matrix(estimate, features, previous, MIN_INLIERS) if self._previous else None
+
+        status, confidence = Status.RELOCALISED if self._failures else Status.TRACKED, 1.0
+        if step is not None and is_plausible(self._pose @ step, MAX_MAP_ZOOM):
+            self._pose, confidence = normalised(self._pose @ step), estimate.inliers / estimate.matches
+        elif estimate.features >= MIN_INLIERS and (self._length < 2 or self._failures >= PATIENCE):
+            status = Status.TRACKED
+            self._start_map(optics)
+        else:
+            self._failures += 1
+            status = Status.LOST if estimate.features else Status.BLANK
+            self.maps.history.skip(status)
+            return Placement(status)
+        self.maps.canvases[self._map].paint(self._operations, self._pose, picture, optics, self._gains)
+        self._previous, self._failures, self._length = self._detector.hold(), 0, self._length + 1
+        self.maps.history.append(status, self._map, self._pose, optics.view.view_from_frame)
+        return Placement(status, self._map, self._pose, confidence)
+
+    def finish(self, progress: Progress) -> tuple[dict[int, np.ndarray], dict[int, int]]:
+        return dict.fromkeys(self.maps.canvases, np.eye(3)), {number: number for number in self.maps.canvases}
+
+    def _start_map(self, optics: Optics) -> None:
+        dropped = self._map if self._length == 1 else self.maps.surplus()
+        if dropped is not None:
+            del self.maps.canvases[dropped]
+        self._map, self._pose, self._length = self.maps.open(optics.view), np.eye(3), 0

@@ -1,0 +1,139 @@
+"""The mosaic's entry point."""
+
+import threading
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from medkernels.device import Device, select_device
+from medkernels.errors import InputError
+from medkernels.mosaic.camera import Camera, checked_frame, checked_mask
+from medkernels.mosaic.chain import ChainTracker
+from medkernels.mosaic.homography import normalised, transform
+from medkernels.mosaic.lens import Lens
+from medkernels.mosaic.maps import Maps, Tracker
+from medkernels.mosaic.operations import make_operations
+from medkernels.mosaic.parameters import MosaicParameters
+from medkernels.mosaic.results import FrameResult, MosaicMap, MosaicPatch, MosaicResult, Status
+from medkernels.mosaic.tracker import KeyframeTracker
+from medkernels.parameters import changed
+from medkernels.progress import Progress, silent, span
+
+
+class Mosaicker:
+    """Builds a mosaic from video, one frame at a time. Its methods may be called from any thread.
+
+    >>> mosaicker = Mosaicker()
+    >>> for frame in frames:
+    ...     print(mosaicker.add(frame).status)
+    >>> picture = mosaicker.finish().maps[0].image
+
+    `mask` is nonzero in the field of view, which is otherwise found automatically. `camera_matrix` and `distortion`
+    are OpenCV's; with them, poses start from undistorted pixels. `options` override fields of `parameters`.
+    """
+
+    def __init__(
+        self,
+        *,
+        mask: ArrayLike | None = None,
+        camera_matrix: ArrayLike | None = None,
+        distortion: ArrayLike | None = None,
+        parameters: MosaicParameters | None = None,
+        preset: str | None = None,
+        device: str | Device = "auto",
+        **options: Any,
+    ) -> None:
+        if parameters is not None and preset is not None:
+            raise InputError("give either parameters or a preset, not both")
+        self.parameters = changed(
+            parameters or MosaicParameters.preset("default" if preset is None else preset), options
+        )
+        self._mask, self._lens = checked_mask(mask), Lens.checked(camera_matrix, distortion)
+        self.device = select_device(device)
+        self._operations = make_operations(self.device)
+        self._lock = threading.RLock()
+        self.reset()
+
+    @property
+    def frames(self) -> int:
+        """How many have been added."""
+        return len(self._maps.history)
+
+    def reset(self) -> None:
+        """Forget every frame and map."""
+        with self._lock, self._operations.active():
+            self._operations.wait()
+            self._warnings: list[str] = []
+            self._camera = Camera(self._mask, self._lens, self._warnings)
+            self._maps = Maps(self.parameters.max_canvas, self._warnings)
+            self._tracker: Tracker = (
+                ChainTracker(self._operations, self.parameters, self._maps)
+                if self.parameters.tracking == "chain"
+                else KeyframeTracker(self.device, self._operations, self.parameters, self._maps)
+            )
+            self._current: int | None = None
+            self._fetched: int | None = None
+
+    def add(self, frame: ArrayLike) -> FrameResult:
+        """Place and paint a grey, RGB or RGBA frame of uint8 or uint16. The frame is neither changed nor kept."""
+        pixels = checked_frame(frame)
+        with self._lock, self._operations.active():
+            index, gain = self.frames, self._camera.gain(pixels)
+            optics = self._camera.optics(self._operations, pixels, gain, self._tracker.is_searching)
+            if optics is None:
+                self._maps.history.skip(Status.BLANK)
+                return FrameResult(index, Status.BLANK, None, None, None, 0.0)
+            placement = self._tracker.place(self._operations.develop(pixels, gain, optics), optics)
+            if placement.map is None:
+                return FrameResult(index, placement.status, None, None, None, 0.0)
+            self._current = placement.map
+            map_from_view = self._maps.canvases[placement.map].map_from_units @ placement.pose
+            pose = normalised(map_from_view @ optics.view.view_from_frame)
+            outline = transform(map_from_view, optics.view.outline)
+            self._operations.wait()
+        return FrameResult(index, placement.status, placement.map, pose, outline, placement.confidence)
+
+    def changes(self) -> MosaicPatch | None:
+        """What has changed on the current map's canvas since this was last called, or None if nothing has."""
+        with self._lock, self._operations.active():
+            if not self._maps.canvases:
+                return None
+            number = self._current if self._current in self._maps.canvases else min(self._maps.canvases)
+            assert number is not None
+            patch = self._maps.canvases[number].changes(self._operations, number, number != self._fetched)
+            self._fetched = number
+            return patch
+
+    def finish(self, progress: Progress | None = None) -> MosaicResult:
+        """Close the last loops, adjust all poses and redraw. More frames may be added afterwards."""
+        progress = progress or silent
+        with self._lock, self._operations.active():
+            statuses, numbers, poses = self._maps.history.resolve(*self._tracker.finish(span(progress, 0, 0.9)))
+            maps = []
+            for number, canvas in self._maps.canvases.items():
+                progress(0.9 + 0.1 * len(maps) / len(self._maps.canvases), "Reading the mosaic")
+                image, coverage, image_from_map = canvas.cropped(self._operations)
+                own = normalised(image_from_map @ canvas.map_from_units @ poses)
+                own[numbers != number] = np.nan
+                maps.append(MosaicMap(number, image, coverage, own, image_from_map))
+            maps.sort(key=self._extent, reverse=True)
+            return MosaicResult(tuple(maps), statuses, self.device, (*self._warnings, *_warnings_about(maps, statuses)))
+
+    def _extent(self, mosaic: MosaicMap) -> float:
+        """The area seen, in views, so that a long look at one spot does not outrank a survey."""
+        pixels_per_unit = mosaic.image_from_map[0, 0] * self._maps.canvases[mosaic.map].map_from_units[0, 0]
+        return np.count_nonzero(mosaic.coverage) / pixels_per_unit**2
+
+
+def _warnings_about(maps: list[MosaicMap], statuses: tuple[Status, ...]) -> list[str]:
+    warnings = []
+    if lost := statuses.count(Status.LOST):
+        warnings.append(f"{lost} of {len(statuses)} frames could not be placed")
+    if uncertain := statuses.count(Status.UNCERTAIN):
+        warnings.append(f"{uncertain} of {len(statuses)} frames disagree with the map, and were not painted")
+    if len(maps) > 1:
+        warnings.append(f"the video makes {len(maps)} maps that could not be joined")
+    if (scale := min((each.image_from_map[0, 0] for each in maps), default=1)) < 0.75:
+        warnings.append(f"a map is drawn at 1/{1 / scale:.0f} of the frames' resolution, to fit max_canvas")
+    return warnings

@@ -1,0 +1,96 @@
+"""The work that is kept off the per-frame path: loop closure, adjustment, lighting and redrawing."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from medkernels.device import Device
+from medkernels.mosaic.adjustment import adjusted_poses
+from medkernels.mosaic.canvas import Canvas
+from medkernels.mosaic.graph import MAX_MAP_ZOOM, Graph
+from medkernels.mosaic.homography import FREEDOMS, is_plausible, transform
+from medkernels.mosaic.lighting import Lighting, estimate_lighting, gain_grid
+from medkernels.mosaic.loops import LoopCloser
+from medkernels.mosaic.operations import make_operations
+from medkernels.mosaic.parameters import MosaicParameters
+from medkernels.mosaic.view import cell_centres
+from medkernels.progress import Progress, span
+
+VISIBLE_SHIFT = 0.006  # in map units, about a pixel and a half: smaller changes do not call for a redraw
+VISIBLE_GAIN = 0.03
+_PROBES = cell_centres(2)
+
+
+@dataclass(frozen=True)
+class Round:
+    """One round's input, which nothing else touches while it runs."""
+
+    graph: Graph
+    fresh: Sequence[int]  # keyframes that have not been searched for loops
+    stale: frozenset[int]  # maps that have changed since they were adjusted
+    blanks: Mapping[int, Canvas]  # an empty canvas for each map
+    lighting: Lighting
+    final: bool  # redraw every map, whether or not the change would show
+
+
+@dataclass(frozen=True)
+class Revision:
+    graph: Graph
+    lighting: Lighting
+    canvases: dict[int, Canvas]  # of the maps that were redrawn
+
+
+class Upkeep:
+    """Has a queue of work of its own, so that a GPU goes on tracking meanwhile."""
+
+    def __init__(self, device: Device, parameters: MosaicParameters) -> None:
+        self._parameters, self._operations = parameters, make_operations(device)
+        with self._operations.active():
+            self._loops = LoopCloser(self._operations, parameters) if parameters.loop_closure else None
+
+    def run(self, work: Round, progress: Progress) -> Revision:
+        with self._operations.active():
+            try:
+                return self._run(work, progress)
+            finally:
+                self._operations.wait()
+
+    def _run(self, work: Round, progress: Progress) -> Revision:
+        graph = work.graph.subset(work.blanks)
+        if self._loops is not None:
+            for done, key in enumerate(work.fresh):
+                progress(0.3 * done / len(work.fresh), "Closing loops")
+                self._loops.link(graph, key)
+        stale = {graph.maps[key] for key, number in work.graph.maps.items() if number in work.stale}
+        for number in sorted(stale):
+            poses = adjusted_poses(graph, number, FREEDOMS[self._parameters.model], span(progress, 0.3, 0.5))
+            if all(is_plausible(pose, MAX_MAP_ZOOM) for pose in poses.values()):
+                graph.poses.update(poses)
+        progress(0.5, "Evening out the light")
+        lighting = estimate_lighting(graph) if self._parameters.correct_lighting else work.lighting
+
+        shifts = transform(graph.stacked(graph.maps), _PROBES) - transform(work.graph.stacked(graph.maps), _PROBES)
+        moved = (abs(shifts).max(axis=(1, 2)) > VISIBLE_SHIFT).tolist()
+        relit = np.median(abs(lighting.unvignette - work.lighting.unvignette)) > VISIBLE_GAIN
+        changed = {
+            number
+            for (key, number), has_moved in zip(graph.maps.items(), moved, strict=True)
+            if work.final or has_moved or number != work.graph.maps[key] or (relit and number in stale)
+        }
+        canvases = {number: work.blanks[number] for number in changed}
+        if canvases:
+            self._draw(graph, lighting, canvases, span(progress, 0.6, 1))
+        return Revision(graph, lighting, canvases)
+
+    def _draw(self, graph: Graph, lighting: Lighting, canvases: Mapping[int, Canvas], progress: Progress) -> None:
+        keys = [key for key, number in graph.maps.items() if number in canvases and graph.keyframes[key].doubts is None]
+        shots = {key: graph.keyframes[key].shot for key in keys}
+        for number, canvas in canvases.items():
+            members = [key for key in keys if graph.maps[key] == number]
+            outlines = transform(graph.stacked(members), np.array([shots[key].optics.view.outline for key in members]))
+            canvas.make_room(self._operations, outlines.reshape(-1, 2))
+        gains = self._operations.upload(gain_grid(np.array([lighting.of(key) for key in keys])))
+        for index, (key, shot) in enumerate(shots.items()):
+            progress(index / len(keys), "Drawing the mosaic")
+            canvases[graph.maps[key]].paint(self._operations, graph.poses[key], shot.picture, shot.optics, gains[index])
