@@ -1,0 +1,102 @@
+import os
+
+import numpy as np
+import pytest
+
+from medkernels import InputError
+from medkernels.io import read_frames, write_picture
+
+
+def colour_frames(count=30, shape=(49, 67)):
+    """Red says which frame it is; the noise makes each about as large in the file."""
+    frames = np.random.default_rng(0).integers(90, 110, (count, *shape, 3), dtype=np.uint8)
+    frames[..., 0] = 8 * np.arange(count)[:, None, None]
+    return frames
+
+
+def write_video(path, frames, codec="mpeg4", pixels="yuv420p", source="rgb24", times=None, **options):
+    av = pytest.importorskip("av")
+    with av.open(str(path), "w", options=options) as container:
+        stream = container.add_stream(codec, rate=25)
+        stream.height, stream.width = frames[0].shape[:2]
+        stream.pix_fmt, stream.bit_rate = pixels, 4_000_000
+        for index, frame in enumerate(frames):
+            picture = av.VideoFrame.from_ndarray(frame, format=source)
+            picture.pts = times[index] if times else index
+            container.mux(stream.encode(picture))
+        container.mux(stream.encode())
+
+
+@pytest.mark.parametrize("suffix", [".mp4", ".AVI", ".mkv", ".mov"])
+def test_videos_of_odd_size_come_back_in_order_and_in_rgb(tmp_path, suffix):
+    write_video(path := tmp_path / f"vidéo 1{suffix}", colour_frames())
+    frames = read_frames(path)
+    means = np.array([frame.mean(axis=(0, 1)) for frame in frames])
+    np.testing.assert_allclose(means, colour_frames().mean(axis=(1, 2)), atol=4)
+    assert (frames.count, frames.warnings) == (30, [])
+
+
+def test_deep_video_keeps_its_16_bits(tmp_path):
+    grey = np.random.default_rng(0).integers(0, 65536, (3, 32, 32), dtype=np.uint16)
+    write_video(path := tmp_path / "a.mkv", grey, "ffv1", "gray16le", "gray16le")
+    np.testing.assert_array_equal([np.atleast_3d(frame)[..., 0] for frame in read_frames(path)], grey)
+
+
+def test_a_variable_frame_rate_is_not_taken_for_damage(tmp_path):
+    write_video(path := tmp_path / "a.mkv", colour_frames(), times=[*range(20), *range(60, 70)])
+    frames = read_frames(path)
+    assert (len(list(frames)), frames.warnings) == (30, [])
+
+
+@pytest.mark.parametrize(("suffix", "options"), [(".avi", {}), (".mkv", {}), (".mp4", {"movflags": "faststart"})])
+def test_a_truncated_video_keeps_its_start_and_warns(tmp_path, suffix, options):
+    write_video(path := tmp_path / f"a{suffix}", colour_frames(), **options)
+    os.truncate(path, path.stat().st_size * 2 // 3)
+    frames = read_frames(path)
+    reds = [frame[..., 0].mean() for frame in frames]
+    assert 10 < len(reds) < 25
+    np.testing.assert_allclose(reds, 8 * np.arange(len(reds)), atol=4)
+    assert "cut short" in frames.warnings[0]
+
+
+def test_an_mp4_without_its_index_is_explained(tmp_path):
+    write_video(path := tmp_path / "a.mp4", colour_frames())
+    os.truncate(path, path.stat().st_size // 2)
+    with pytest.raises(InputError, match="cut short before its index"):
+        read_frames(path)
+
+
+def test_a_folder_is_read_in_natural_order_past_stray_files(tmp_path):
+    expected = colour_frames(4)
+    for name, frame in zip(["é 1.png", "é 2.PNG", "é 10.tif", "é 11.bmp"], expected, strict=True):
+        write_picture(tmp_path / name, frame)
+    write_picture(tmp_path / "mask.png", expected[0, ..., 0])
+    (tmp_path / "Thumbs.db").write_text("stray")
+    (tmp_path / "._é 1.png").write_text("stray")
+    frames = read_frames(tmp_path)
+    np.testing.assert_array_equal(list(frames), expected)
+    assert frames.warnings == ["left out pictures not named like the frames: mask.png"]
+
+
+@pytest.mark.parametrize(("channels", "dtype"), [((), np.uint8), ((), np.uint16), ((3,), np.uint16), ((4,), np.uint8)])
+def test_pictures_keep_their_depth_and_channels(tmp_path, channels, dtype):
+    frame = np.random.default_rng(0).integers(0, np.iinfo(dtype).max, (9, 7, *channels), dtype=dtype)
+    write_picture(tmp_path / "1.png", frame)
+    np.testing.assert_array_equal(list(read_frames(tmp_path)), [frame], strict=True)
+
+
+@pytest.mark.parametrize("damaged", [0, 2])
+def test_a_damaged_picture_keeps_its_number(tmp_path, damaged):
+    expected = colour_frames(4)
+    for index, frame in enumerate(expected):
+        write_picture(tmp_path / f"{index}.png", frame)
+    os.truncate(tmp_path / f"{damaged}.png", 100)
+    expected[damaged] = 0
+    frames = read_frames(tmp_path)
+    np.testing.assert_array_equal(list(frames), expected)
+    assert f"{damaged}.png" in frames.warnings[0]
+
+
+def test_a_folder_without_pictures_is_named(tmp_path):
+    with pytest.raises(InputError, match="holds no pictures"):
+        read_frames(tmp_path)

@@ -1,0 +1,86 @@
+"""Nothing is lost, and nothing is half written."""
+
+import contextlib
+import shutil
+
+import numpy as np
+import pytest
+import SimpleITK as sitk
+
+from medkernels import InputError, Volume
+from medkernels.io import Outputs, read_transform, write_picture, write_poses, write_transform, write_volume
+
+NOISE = np.random.default_rng(0).integers(0, 255, (40, 60, 60), dtype=np.uint8)
+
+
+def spline():
+    transform = sitk.BSplineTransformInitializer(sitk.Image([20] * 3, sitk.sitkUInt8), [12] * 3)
+    transform.SetParameters(np.random.default_rng(0).random(transform.GetNumberOfParameters()).tolist())
+    return sitk.CompositeTransform([sitk.AffineTransform(3), transform])
+
+
+def contents(folder):
+    return {path.name: path.read_bytes() for path in folder.iterdir()}
+
+
+def test_an_input_is_safe_under_any_of_its_names(tmp_path):
+    write_volume(source := tmp_path / "in.mhd", Volume(NOISE))
+    (tmp_path / "link.mhd").symlink_to(source)
+    (tmp_path / "hard.mhd").hardlink_to(source)
+    (tmp_path / "sub").mkdir()
+    for name in ["in.mhd", "link.mhd", "hard.mhd", "sub/../in.mhd", "in.raw", "in.nhdr"]:
+        with Outputs([source]) as outputs, pytest.raises(InputError, match="overwrite an input"):
+            outputs.draft(tmp_path / name)
+
+
+@pytest.mark.parametrize(("name", "cause"), [("a.png", "two outputs"), ("no/a.png", "does not exist"), ("", "folder")])
+def test_bad_paths_are_refused_before_the_work(tmp_path, name, cause):
+    with Outputs() as outputs, pytest.raises(InputError, match=cause):
+        outputs.draft(tmp_path / "a.png")
+        outputs.draft(tmp_path / name)
+    assert contents(tmp_path) == {}
+
+
+def test_an_interrupt_leaves_earlier_outputs_as_they_were(tmp_path):
+    (tmp_path / "a.mhd").write_text("earlier")
+    with pytest.raises(KeyboardInterrupt), Outputs() as outputs:
+        write_volume(outputs.draft(tmp_path / "a.mhd"), Volume(NOISE))
+        raise KeyboardInterrupt
+    assert contents(tmp_path) == {"a.mhd": b"earlier"}
+
+
+@contextlib.contextmanager
+def files_limited_to(nbytes):
+    resource = pytest.importorskip("resource")
+    before = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (nbytes, before[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, before)
+
+
+@pytest.mark.parametrize("suffix", [".nii", ".nii.gz", ".nrrd", ".mha", ".mhd", ".tif", ".png", ".csv", ".tfm"])
+def test_a_write_that_runs_out_of_room_fails_and_keeps_the_earlier_file(tmp_path, suffix):
+    writers = {
+        ".png": lambda path: write_picture(path, NOISE.reshape(400, -1)),
+        ".csv": lambda path: write_poses(path, ["tracked"] * 3000, np.ones((3000, 3, 3))),
+        ".tfm": lambda path: write_transform(path, spline()),
+    }
+    (path := tmp_path / f"a{suffix}").write_text("earlier")
+    with pytest.raises(OSError, match="could not be written"), files_limited_to(50_000):
+        writers.get(suffix, lambda path: write_volume(path, Volume(NOISE)))(path)
+    assert contents(tmp_path) == {path.name: b"earlier"}
+
+
+def test_hdf5_is_not_started_on_a_full_disk(tmp_path, monkeypatch):
+    usage = shutil.disk_usage(tmp_path)
+    monkeypatch.setattr(shutil, "disk_usage", lambda path: usage._replace(free=70_000))
+    with pytest.raises(OSError, match="the disk is full"):
+        write_transform(tmp_path / "a.h5", spline())
+
+
+@pytest.mark.parametrize("suffix", [".h5", ".tfm"])
+def test_transforms_come_back(tmp_path, suffix):
+    write_transform(path := tmp_path / f"é a{suffix}", spline())
+    assert read_transform(path).TransformPoint((3, 4, 5)) == spline().TransformPoint((3, 4, 5))

@@ -1,0 +1,140 @@
+"""Each file gives its clean twin, or one line that names the cause."""
+
+import os
+
+import nibabel
+import numpy as np
+import pytest
+import SimpleITK as sitk
+from scipy.spatial.transform import Rotation
+
+from medkernels import InputError, Volume
+from medkernels.io import read_volume, write_picture, write_volume
+
+MEDICAL = [".nrrd", ".nhdr", ".nii", ".nii.gz", ".mha", ".mhd"]
+TYPES = ["u1", "i1", "u2", "i2", "u4", "i4", "u8", "i8", "f4", "f8"]
+
+
+def oblique(dtype="f4", shape=(4, 5, 6)):
+    left_handed = Rotation.from_rotvec([0.3, -0.2, 0.5]).as_matrix() * [1, -1, 1]
+    voxels = np.random.default_rng(0).integers(0, 100, shape).astype(dtype)
+    return Volume(voxels, (0.5, 0.75, 2.0), (-100, 20, 1000), left_handed)
+
+
+def assert_twin(found, expected):
+    assert found.same_grid(expected)
+    assert found.array.dtype == expected.array.dtype
+    np.testing.assert_array_equal(found.array, expected.array)
+
+
+@pytest.mark.parametrize("suffix", MEDICAL + [suffix.upper() for suffix in MEDICAL])
+def test_geometry_nan_and_infinity_survive_under_any_name(tmp_path, suffix):
+    volume = oblique()
+    volume.array[0, 0, :3] = np.nan, np.inf, -np.inf
+    path = tmp_path / f"scan d'été 1.5T{suffix}"
+    write_volume(path, volume)
+    assert_twin(read_volume(path), volume)
+
+
+@pytest.mark.parametrize("suffix", [".nrrd", ".nii.gz", ".mha"])
+@pytest.mark.parametrize("dtype", TYPES)
+def test_every_voxel_type_is_kept(tmp_path, suffix, dtype):
+    write_volume(path := tmp_path / f"a{suffix}", oblique(dtype))
+    assert_twin(read_volume(path), oblique(dtype))
+    assert_twin(Volume.from_sitk(sitk.ReadImage(path)), oblique(dtype))
+
+
+@pytest.mark.parametrize("suffix", [".nrrd", ".nii.gz", ".mha", ".png", ".tif"])
+def test_true_2d_stays_2d(tmp_path, suffix):
+    volume = Volume(np.arange(30, dtype=np.uint16).reshape(5, 6) * 2000)
+    write_volume(path := tmp_path / f"a{suffix}", volume)
+    assert_twin(read_volume(path), volume)
+
+
+@pytest.mark.parametrize("suffix", [".nrrd", ".nii.gz", ".mha"])
+def test_one_slice_stays_3d(tmp_path, suffix):
+    write_volume(path := tmp_path / f"a{suffix}", oblique(shape=(1, 5, 6)))
+    assert_twin(read_volume(path), oblique(shape=(1, 5, 6)))
+
+
+@pytest.mark.parametrize("suffix", [".nrrd", ".nii", ".nii.gz", ".mha", ".tif"])
+def test_a_file_cut_short_is_refused_without_noise(tmp_path, suffix, capfd):
+    write_volume(path := tmp_path / f"a{suffix}", Volume(oblique(shape=(20, 30, 40)).array))
+    os.truncate(path, path.stat().st_size // 2)
+    with pytest.raises(InputError, match=r"^cannot read .*a\..*: [^\n]+$"):
+        read_volume(path)
+    assert capfd.readouterr().err == ""
+
+
+@pytest.mark.parametrize(("content", "cause"), [(b"", "empty"), (b"hello" * 200, "known image format")])
+def test_other_files_are_named(tmp_path, content, cause):
+    (tmp_path / "a.nii").write_bytes(content)
+    with pytest.raises(InputError, match=cause):
+        read_volume(tmp_path / "a.nii")
+
+
+@pytest.mark.parametrize("suffix", [".nrrd", ".nii.gz", ".mha"])
+@pytest.mark.parametrize("as_vector", [False, True])
+def test_time_points_and_components_are_chosen_by_name(tmp_path, suffix, as_vector):
+    first = oblique()
+    images = [first.with_array(first.array + step).to_sitk() for step in range(5)]
+    sitk.WriteImage((sitk.Compose if as_vector else sitk.JoinSeries)(images), path := tmp_path / f"a{suffix}")
+    with pytest.raises(InputError, match=r"holds 5 .* @0 to @4"):
+        read_volume(path)
+    assert_twin(read_volume(f"{path}@3"), first.with_array(first.array + 3))
+
+
+def test_4d_with_one_time_point_is_3d(tmp_path):
+    sitk.WriteImage(sitk.JoinSeries([oblique().to_sitk()]), path := tmp_path / "a.nrrd")
+    assert_twin(read_volume(path), oblique())
+
+
+@pytest.mark.parametrize("channels", [3, 4])
+def test_grey_saved_as_colour_is_grey_and_real_colour_needs_a_choice(tmp_path, channels):
+    grey = np.arange(30, dtype=np.uint8).reshape(5, 6)
+    pixels = np.dstack([grey, grey, grey, np.full_like(grey, 255)][:channels])
+    write_picture(path := tmp_path / "a.png", pixels)
+    assert_twin(read_volume(path), Volume(grey))
+    pixels[..., 0] = 200
+    write_picture(path, pixels)
+    with pytest.raises(InputError, match="@grey"):
+        read_volume(path)
+    np.testing.assert_allclose(read_volume(f"{path}@grey").array, 0.299 * 200 + 0.701 * grey, rtol=1e-5)
+
+
+def test_a_picture_mask_takes_the_grid_of_its_image(tmp_path):
+    image = oblique(shape=(1, 5, 6))
+    write_picture(path := tmp_path / "mask.png", np.eye(5, 6, dtype=np.uint8))
+    assert_twin(read_volume(path, like=image), image.with_array(np.eye(5, 6, dtype=np.uint8)[None]))
+    with pytest.raises(InputError, match="stores no position"):
+        read_volume(path, like=oblique())
+
+
+def test_nifti_scale_factors_apply_and_shear_is_refused(tmp_path):
+    image = nibabel.Nifti1Image(np.arange(24, dtype=np.int16).reshape(2, 3, 4), np.eye(4))
+    image.header.set_slope_inter(0.5, -10)
+    nibabel.save(image, path := tmp_path / "a.nii")
+    assert_twin(read_volume(path), Volume.from_sitk(sitk.ReadImage(path)))
+    image.set_qform(np.eye(4), code=1)
+    image.set_sform(np.eye(4) + 0.3 * np.diag([0, 1, 0], 1), code=1)
+    nibabel.save(image, path)
+    with pytest.raises(InputError, match="gantry tilt"):
+        read_volume(path)
+
+
+def test_a_format_that_loses_voxels_is_refused_and_one_that_loses_position_warns(tmp_path, caplog):
+    with pytest.raises(InputError, match="cannot hold float32"):
+        write_volume(tmp_path / "a.png", oblique(shape=(1, 5, 6)))
+    write_volume(tmp_path / "a.tif", oblique())
+    assert "cannot hold the image's position" in caplog.text
+
+
+@pytest.mark.parametrize("name", ["CT_pitch.nii.gz", "anatomical.nii", "t1longi_2d_bl.nii.gz"])
+def test_real_files_read_as_in_simpleitk(data, name):
+    path = data / "awkward" / name
+    assert_twin(read_volume(path), Volume.from_sitk(sitk.ReadImage(path)))
+
+
+def test_a_real_oblique_4d_file(data):
+    path = data / "awkward" / "example4d.nii.gz"
+    assert_twin(read_volume(f"{path}@1"), Volume.from_sitk(sitk.ReadImage(path)[:, :, :, 1]))

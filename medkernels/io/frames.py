@@ -1,0 +1,126 @@
+"""Reads a video, or a folder of pictures, one frame at a time."""
+
+import re
+from collections import Counter, deque
+from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from medkernels.errors import InputError
+from medkernels.io.paths import PathLike, existing, extension, visible_files
+from medkernels.io.pictures import PICTURES, read_picture
+
+DECODERS = 4  # a PNG takes longer to decode than the GPU takes to place it
+# A container's length may be out by a frame or two without anything being lost.
+LENGTH_SLACK_FRAMES = 2
+
+
+class Frames:
+    """Iterate for grey, RGB or RGBA arrays of uint8 or uint16.
+
+    `count` is the number of frames to expect, if known, and `files` are the files read. Damage does not end in an
+    error while there are frames to keep: see `warnings` afterwards.
+    """
+
+    def __init__(self, path: Path) -> None:
+        self.warnings: list[str] = []
+        self._path = path
+        self.files = self._list_pictures() if path.is_dir() else [path]
+        self.count: int | None = len(self.files)
+        if not path.is_dir():
+            with self._open() as container:
+                self.count = _expected_frames(container)
+
+    def __iter__(self) -> Iterator[np.ndarray]:
+        return self._pictures() if self._path.is_dir() else self._video()
+
+    def _list_pictures(self) -> list[Path]:
+        files = [path for path in visible_files(self._path) if extension(path) in PICTURES]
+        if not files:
+            raise InputError(f"{self._path} holds no pictures ({' '.join(PICTURES)})")
+        # Among numbered frames, a picture named like no other is a mask, a thumbnail or an earlier mosaic.
+        patterns = [re.sub(r"\d+", "#", path.stem.casefold()) for path in files]
+        counts = Counter(patterns)
+        strays = [path for path, pattern in zip(files, patterns, strict=True) if counts[pattern] == 1]
+        if not strays or 2 * len(strays) >= len(files):
+            return files
+        self.warnings.append(f"left out pictures not named like the frames: {', '.join(path.name for path in strays)}")
+        return [path for path in files if path not in strays]
+
+    def _pictures(self) -> Iterator[np.ndarray]:
+        last, waiting = None, 0
+        for index, decoded in enumerate(self._decoded_ahead()):
+            try:
+                last = read = decoded.result()
+            except InputError:
+                self.warnings.append(f"frame {index} ({self.files[index].name}) is damaged, and was taken as black")
+                read, waiting = None, waiting + 1
+            while waiting and last is not None:  # black stand-ins keep the later frames' numbers
+                yield np.zeros_like(last)
+                waiting -= 1
+            if read is not None:
+                yield read
+        if last is None:
+            raise InputError(f"none of the pictures in {self._path} can be read")
+
+    def _decoded_ahead(self) -> Iterator[Future[np.ndarray]]:
+        with ThreadPoolExecutor(DECODERS) as pool:
+            ahead: deque[Future[np.ndarray]] = deque()
+            for path in self.files:
+                ahead.append(pool.submit(read_picture, path))
+                if len(ahead) > DECODERS:
+                    yield ahead.popleft()
+            yield from ahead
+
+    def _open(self) -> Any:
+        import av
+
+        try:
+            container = av.open(str(self._path.resolve()), metadata_errors="ignore")
+        except av.FFmpegError:
+            raise InputError(f"cannot read {self._path}: it is not a video, or is cut short before its index") from None
+        if not container.streams.video:
+            container.close()
+            raise InputError(f"{self._path} holds no video")
+        return container
+
+    def _video(self) -> Iterator[np.ndarray]:
+        import av
+
+        read, damaged, seconds = 0, False, 0.0
+        with self._open() as container:
+            stream = container.streams.video[0]
+            try:
+                for packet in container.demux(stream):
+                    damaged = packet.is_corrupt
+                    for frame in stream.decode(None if damaged else packet):
+                        deep = frame.format.components[0].bits > 8
+                        yield frame.to_ndarray(format="rgb48le" if deep else "rgb24")
+                        read, seconds = read + 1, max(seconds, frame.time or 0.0)
+                    if damaged:
+                        break
+            except av.FFmpegError:
+                damaged = True
+            # By the clock too, since a variable frame rate gives fewer frames than expected.
+            reached = max(read, 1 + seconds * float(stream.guessed_rate or 0))
+        if read == 0:
+            raise InputError(f"cannot read {self._path}: none of its frames can be decoded")
+        if damaged or reached < (self.count or 0) - LENGTH_SLACK_FRAMES:
+            self.warnings.append(f"{self._path.name} is cut short or damaged: only its first {read} frames were read")
+
+
+def read_frames(path: PathLike) -> Frames:
+    """The frames of a video file, or of a folder's pictures in the order 1, 2, 10."""
+    return Frames(existing(path))
+
+
+def _expected_frames(container: Any) -> int | None:
+    import av
+
+    stream = container.streams.video[0]
+    # Beside sound, the container's length may be that of the sound.
+    seconds = (container.duration or 0) / av.time_base if len(container.streams) == 1 else 0
+    return stream.frames or round(seconds * (stream.guessed_rate or 0)) or None

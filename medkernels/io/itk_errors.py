@@ -1,0 +1,39 @@
+"""Turns ITK's failures into one line."""
+
+import contextlib
+import os
+import re
+import tempfile
+import threading
+from collections.abc import Callable, Iterator
+
+_STANDARD_ERROR = 2
+_lock = threading.RLock()
+
+
+@contextlib.contextmanager
+def itk_errors(explain: Callable[[str], Exception]) -> Iterator[None]:
+    """Raise `explain(cause)` for a failure inside.
+
+    ITK's codecs print the real cause to the process's standard error, and some then carry on as if all were well,
+    so that is read too.
+    """
+    with _lock, tempfile.TemporaryFile() as capture:
+        original = os.dup(_STANDARD_ERROR)
+        os.dup2(capture.fileno(), _STANDARD_ERROR)
+        thrown = ""
+        try:
+            yield
+        except RuntimeError as error:
+            thrown = str(error)
+        finally:
+            os.dup2(original, _STANDARD_ERROR)
+            os.close(original)
+        capture.seek(0)
+        printed = capture.read().decode(errors="replace")
+    if re.search(r"^(TIFFReadDirectory: Failed|MetaImage: M_ReadElements)", printed, re.MULTILINE):
+        raise explain("it is cut short or damaged")
+    if "Unable to determine ImageIO reader" in thrown:
+        raise explain("it is damaged, or not in a known image format")
+    if thrown:
+        raise explain(re.sub(r"^.*(\(0x\w+\):|ERROR:|\[nrrd\] \w+:)\s*", "", thrown.strip().splitlines()[-1]))

@@ -1,0 +1,42 @@
+"""Reads and writes 2D pictures as grey, RGB or RGBA arrays."""
+
+from pathlib import Path
+
+import numpy as np
+
+from medkernels.errors import InputError
+from medkernels.io.outputs import whole_file
+from medkernels.io.paths import PathLike, existing_file, extension, require_extension
+
+PICTURES = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".webp")
+
+
+def read_picture(path: PathLike) -> np.ndarray:
+    """The pixels in their stored type."""
+    import cv2
+
+    # OpenCV cannot open accented paths on Windows, so NumPy does.
+    pixels = cv2.imdecode(np.fromfile(existing_file(path), np.uint8), cv2.IMREAD_UNCHANGED)
+    if pixels is None:
+        raise InputError(f"cannot read {path}: it is damaged, or not a picture")
+    return _swap_red_and_blue(pixels)
+
+
+def write_picture(path: PathLike, pixels: np.ndarray) -> None:
+    """Write in the format that the extension names."""
+    import cv2
+
+    require_extension(Path(path), PICTURES)
+    encoded, content = cv2.imencode(extension(Path(path)), _swap_red_and_blue(pixels))
+    if not encoded:
+        raise InputError(f"{Path(path).name} cannot hold a picture of shape {pixels.shape}: use .png")
+    with whole_file(path) as draft:
+        draft.write_bytes(content.tobytes())
+
+
+def _swap_red_and_blue(pixels: np.ndarray) -> np.ndarray:
+    import cv2
+
+    if pixels.ndim == 2:
+        return pixels
+    return cv2.cvtColor(pixels, cv2.COLOR_BGR2RGB if pixels.shape[2] == 3 else cv2.COLOR_BGRA2RGBA)
