@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
+from medkernels.device import Device
+from medkernels.registration.backend import opened
+from medkernels.registration.images import host_volume
+from medkernels.registration.outputs import Evaluator
 from medkernels.registration.parameters import RegistrationParameters
 from medkernels.registration.transform import Transform
-from medkernels.volume import Volume, as_volume
-
-if TYPE_CHECKING:
-    from medkernels.device import Device
+from medkernels.volume import Volume
 
 
 class Iteration(NamedTuple):
@@ -27,7 +30,7 @@ class Report:
     """How a registration went. `str` gives a summary, and `as_dict` everything, ready for JSON.
 
     The metrics before and after are measured at the finest level, and the first is at the start: the initial
-    transform, or else the headers' pose (the centres' if that has no overlap). `overlap` is the fraction of the fixed
+    transform, or else the headers' pose (the searched one if that has no overlap). `overlap` is the fraction of the fixed
     image, or of its mask, that lands in the moving one. `largest_deformation_mm` leaves out the affine part.
     """
 
@@ -79,10 +82,9 @@ class RegistrationResult:
 
     def warp(self, image: Any, *, interpolation: str = "linear", outside: float = 0) -> Volume:
         """Another image of the moving space on the fixed grid, in its own type. A bare array is on the moving grid."""
-        from medkernels.registration.outputs import warp
-
-        volume = as_volume(image, "the image to warp", like=self.moving)
-        return warp(volume, self.transform, self.fixed, interpolation, outside, self.device)
+        volume = host_volume(image, "the image to warp", self.moving)
+        with self._evaluator() as evaluator:
+            return evaluator.warp(volume, self.fixed, interpolation, outside)
 
     def warp_labels(self, labels: Any) -> Volume:
         """A label map of the moving space on the fixed grid. Labels are never mixed."""
@@ -90,15 +92,13 @@ class RegistrationResult:
 
     def displacement_field(self) -> Volume:
         """Moving point minus fixed point on the fixed grid: float32 vectors in LPS millimetres."""
-        from medkernels.registration.outputs import displacement_field
-
-        return displacement_field(self.transform, self.fixed, self.device)
+        with self._evaluator() as evaluator:
+            return evaluator.displacements(self.fixed)
 
     def inverse_displacement_field(self) -> Volume:
         """The inverse transform: fixed point minus moving point on the moving grid, likewise."""
-        from medkernels.registration.outputs import inverse_displacement_field
-
-        return inverse_displacement_field(self.transform, self.moving, self.device)
+        with self._evaluator() as evaluator:
+            return evaluator.inverse_displacements(self.moving)
 
     def inverse_to_sitk(self) -> Any:
         """The inverse as a SimpleITK transform: affine if this one is, else a displacement field on the moving grid."""
@@ -111,6 +111,10 @@ class RegistrationResult:
 
     def jacobian_determinant(self) -> Volume:
         """Moving volume per fixed volume on the fixed grid, float32: 1 keeps the volume, and 0 or less is a fold."""
-        from medkernels.registration.outputs import jacobian_determinant
+        with self._evaluator() as evaluator:
+            return evaluator.jacobians(self.fixed)
 
-        return jacobian_determinant(self.transform, self.fixed, self.device)
+    @contextlib.contextmanager
+    def _evaluator(self) -> Iterator[Evaluator]:
+        with opened(self.device) as backend:
+            yield Evaluator(backend, self.transform)

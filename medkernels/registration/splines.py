@@ -1,9 +1,81 @@
-"""Cubic B-splines, and the banded matrices that filter, resample and refine along one axis."""
+"""Cubic B-splines, and the banded matrices that smooth, shrink, prefilter and refine along one axis.
+
+A band is float32 [outputs, 1 + taps]: each row holds the first input that it reads, then its weights.
+"""
 
 import numpy as np
+
+PREFILTER_POLE = np.sqrt(3) - 2
+PREFILTER_RADIUS = 9  # the pole to this power is 7e-6
 
 
 def cubic_weights(t: np.ndarray) -> np.ndarray:
     """The weights of knots -1, 0, 1 and 2 at `t` in [0, 1], along a new last axis."""
     s = 1 - t
-    return np.stack([s**3, 4 - 3 * t**2 * (1 + s), 4 - 3 * s**2 * (1 + t), t**3], axis=-1) / 6
+    return np.stack([s * s * s, 4 - 3 * t * t * (1 + s), 4 - 3 * s * s * (1 + t), t * t * t], axis=-1) / 6
+
+
+def band(inputs: np.ndarray, weights: np.ndarray, size: int) -> np.ndarray:
+    """The band whose row i sums `weights[i]` times the inputs numbered `inputs[i]`, out of `size`."""
+    first = inputs.min(axis=1)
+    taps = int((inputs.max(axis=1) - first).max()) + 1
+    first = np.minimum(first, size - taps)
+    cells = inputs + (np.arange(len(inputs)) * (taps + 1) + 1 - first)[:, None]
+    result = np.bincount(cells.ravel(), np.broadcast_to(weights, cells.shape).ravel(), len(inputs) * (taps + 1))
+    result[:: taps + 1] = first
+    return result.reshape(-1, taps + 1).astype(np.float32)
+
+
+def transposed(matrix: np.ndarray, size: int) -> np.ndarray:
+    """The adjoint of a band over `size` inputs, whose first inputs never decrease."""
+    first, taps, outputs = matrix[:, 0].astype(int), matrix.shape[1] - 1, np.arange(size)
+    starts, stops = np.searchsorted(first, outputs - taps, "right"), np.searchsorted(first, outputs, "right")
+    width = max(1, (stops - starts).max())
+    rows = np.minimum(starts, len(matrix) - width)[:, None] + np.arange(width)
+    tap = outputs[:, None] - first[rows]
+    weights = matrix[rows, 1 + tap.clip(0, taps - 1)] * ((tap >= 0) & (tap < taps))
+    return np.concatenate([rows[:, :1], weights], axis=1, dtype=np.float32)
+
+
+def evaluation(positions: np.ndarray, nodes: int) -> np.ndarray:
+    """Evaluates a spline of `nodes` coefficients at `positions`, which count nodes. One node is a constant."""
+    if nodes == 1:
+        return np.tile(np.float32([0, 1]), (len(positions), 1))
+    cell = np.floor(positions).clip(1, nodes - 3)
+    return np.concatenate([cell[:, None] - 1, cubic_weights(positions - cell)], axis=1, dtype=np.float32)
+
+
+def shrinking(size: int, smaller: int) -> np.ndarray:
+    """Resamples to fewer voxels over the same extent, so that the blur stays at half a voxel."""
+    ratio = size / smaller
+    sigma = max(0.5 * np.sqrt(ratio**2 - 1), 0.55)  # a narrower Gaussian would shift voxels towards the old ones
+    centres = (np.arange(smaller) + 0.5) * ratio - 0.5
+    radius = int(np.ceil(2.8 * sigma))
+    inputs = np.floor(centres).astype(int)[:, None] + np.arange(1 - radius, radius + 1)
+    weights = np.exp(-0.5 * ((inputs - centres[:, None]) / sigma) ** 2)
+    return band(inputs.clip(0, size - 1), weights / weights.sum(axis=1, keepdims=True), size)
+
+
+def prefiltering(size: int) -> np.ndarray:
+    """Turns voxels into the spline coefficients -1 to size + 1, mirrored about the end voxels."""
+    offsets = np.arange(-PREFILTER_RADIUS, PREFILTER_RADIUS + 1)
+    weights = PREFILTER_POLE ** np.abs(offsets)
+    period = max(2 * size - 2, 1)
+    inputs = (np.arange(-1, size + 2)[:, None] + offsets) % period
+    return band(np.minimum(inputs, period - inputs), weights / weights.sum(), size)
+
+
+def refining(nodes: int, finer: int) -> np.ndarray:
+    """The same spline on knots half as far apart. The middle knots of the two coincide."""
+    if nodes == 1:
+        return np.float32([[0, 1]])
+    halves = np.arange(finer) - finer // 2 + 2 * (nodes // 2)
+    weights = np.array([[1, 6, 1], [0, 4, 4]])[halves % 2] / 8
+    return band((halves[:, None] // 2 + np.arange(-1, 2)).clip(0, nodes - 1), weights, nodes)
+
+
+def convolving(size: int, half: np.ndarray) -> np.ndarray:
+    """Convolves with the even kernel whose centre and right side are `half`; zero beyond the ends, so symmetric."""
+    offsets = np.arange(1 - len(half), len(half))
+    inputs = np.arange(size)[:, None] + offsets
+    return band(inputs.clip(0, size - 1), half[np.abs(offsets)] * ((inputs >= 0) & (inputs < size)), size)

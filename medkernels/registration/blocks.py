@@ -1,0 +1,74 @@
+"""Finds large local motion, such as a liver sliding along the ribs, by trying every shift of every block.
+
+Blocks are compared by self-similarity descriptors (Heinrich et al. 2013), which hold between modalities. Choosing the
+shifts alternates with smoothing them under a tightening coupling (Steinbruecker et al. 2009).
+"""
+
+from __future__ import annotations
+
+import itertools
+
+import numpy as np
+
+from medkernels.registration import splines
+from medkernels.registration.backend import BLOCK, EXCLUDED, Backend, filtered
+from medkernels.registration.lattice import Lattice
+from medkernels.registration.similarity import Similarity
+
+T = dict(reach=0.2, blur=0.4, couple=(0.003, 0.01, 0.03, 0.1, 0.3, 1.0), gain=8.0, smooth=0.8, voxels=120_000)
+MAX_REACH = 9
+_UNUSED = np.uint64(1 << 63)
+_NEIGHBOURS = [sign * axis for axis in np.eye(3, dtype=int) for sign in (-1, 1)]
+_PAIRS = [(a, b) for a, b in itertools.combinations(_NEIGHBOURS, 2) if a @ b == 0]
+
+
+def propose(backend: Backend, similarity: Similarity, lattice: Lattice) -> np.ndarray:
+    """Coefficients for `lattice`, from a similarity that has just measured its affine pose."""
+    from scipy import ndimage
+
+    layer = similarity.level.fixed
+    used = backend.download(similarity.classes) != EXCLUDED
+    fixed, moving = backend.download(layer.values), backend.download(similarity.samples)[..., 3]
+    steps = np.round(T["reach"] * lattice.fixed.width_mm / layer.spacing[::-1]).astype(int)
+    reach = tuple(int(min(r, MAX_REACH, n // 3)) for r, n in zip(steps, used.shape, strict=True))
+    spare = [(0, -n % BLOCK) for n in used.shape]
+    first = np.pad(np.where(used, _descriptors(fixed), _UNUSED), spare, constant_values=_UNUSED)
+    second = np.pad(_descriptors(moving), [(r, r + e) for r, (_, e) in zip(reach, spare, strict=True)], mode="edge")
+    costs = backend.block_costs(first, second, reach)
+    blocks = costs.shape[:3]
+    costs = filtered(backend, costs, [splines.convolving(n, np.array([1, T["blur"]])) for n in blocks])
+    priors = np.zeros((*blocks, 4), np.float32)
+    for coupling in T["couple"]:
+        priors[..., 3] = coupling * T["gain"] * BLOCK**3 / 8
+        best = np.unravel_index(backend.best_shifts(costs, reach, priors), [2 * r + 1 for r in reach])
+        shifts = np.stack(best[::-1], axis=-1) - np.float32(reach[::-1])
+        priors[..., :3] = ndimage.gaussian_filter(shifts, T["smooth"], mode="nearest", axes=(0, 1, 2))
+    voxel = lattice.offsets_mm / layer.spacing + (np.array(layer.size) - 1) / 2
+    where = np.moveaxis((voxel[..., ::-1] + 0.5) / BLOCK - 0.5, -1, 0)
+    coefficients = np.zeros(lattice.shape, np.float32)
+    for axis, size in enumerate(layer.spacing):
+        coefficients[..., axis] = size * ndimage.map_coordinates(priors[..., axis], where, order=1, mode="nearest")
+    return coefficients
+
+
+def _descriptors(image: np.ndarray) -> np.ndarray:
+    """Twelve distances between the patches around a voxel, each as up to five set bits."""
+    padded, (depth, height, width) = np.pad(image, 2, mode="edge"), image.shape
+
+    def around(offset: np.ndarray) -> np.ndarray:
+        z, y, x = offset + 1
+        return padded[z : z + depth + 2, y : y + height + 2, x : x + width + 2]
+
+    distances = np.stack([around(a) - around(b) for a, b in _PAIRS]) ** 2
+    distances = distances[:, :-2] + distances[:, 1:-1] + distances[:, 2:]
+    distances = distances[:, :, :-2] + distances[:, :, 1:-1] + distances[:, :, 2:]
+    distances = distances[..., :-2] + distances[..., 1:-1] + distances[..., 2:]
+    distances -= distances.min(axis=0)
+    scale = distances.mean(axis=0)
+    distances /= -(scale + np.float32(0.01 * scale.mean() + 1e-12))
+    bits = (np.uint8(1) << (np.exp(distances) * 5 + 0.5).astype(np.uint8)) - np.uint8(1)
+    result = np.zeros(image.shape, np.uint64)
+    for channel in bits:
+        result <<= np.uint64(5)
+        result |= channel
+    return result

@@ -1,0 +1,223 @@
+"""The CPU twins of kernels/fields.cu and warp.cu; transform.cuh describes `geometry`. The ranges count rows."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from medkernels.device.jit import jit
+from medkernels.registration.cpu.interpolation import apply, cross, dot, mix, mix_line, slopes, tricubic, weights
+from medkernels.registration.cpu.simd import clamp, lane, load, quad, whole
+
+Array = np.ndarray
+Shape = tuple[int, ...]
+
+NEWTON_STEPS = 60
+
+
+def plan(job: str, shape: Shape, image: Array | None) -> tuple[Callable[..., None], tuple[Any, ...], Array]:
+    """The kernel of a job, its last arguments, and the array that it fills."""
+    if image is not None:
+        out = np.empty(shape, image.dtype)
+        source = image.view()
+        source.flags.writeable = False  # one compiled kernel then serves both kinds of array
+        if job == "linear":
+            return linear, (source, image.dtype.kind != "f", out), out
+        return {"nearest": nearest, "cubic": cubic}[job], (source, out), out
+    if job in ("displacement", "inverse"):
+        out = np.empty((*shape, 3), np.float32)
+        return vectors, (job == "inverse", out), out
+    out = np.empty((*shape[:2], 3 if job == "extremes" else shape[2]), np.float32)
+    return volumes, (job == "extremes", out), out
+
+
+@jit
+def _cell(spline: Array, place: Any) -> tuple[int, Any]:
+    """Where the coefficients around `place` start, or -1 outside the spline; and the fraction."""
+    depth, height, width, _ = spline.shape
+    if not (1 <= lane(place, 0) < width - 2 and 1 <= lane(place, 1) < height - 2 and 1 <= lane(place, 2) < depth - 2):
+        return -1, place
+    corner, i, j, k, _ = whole(place)
+    return 4 * (((k - 1) * height + j - 1) * width + i - 1), place - corner
+
+
+@jit
+def _fill_line(spline: Array, at: int, wy: Any, wz: Any) -> Any:
+    row = 4 * spline.shape[2]
+    plane = row * spline.shape[1]
+    a, b = mix_line(wy, spline, at, row), mix_line(wy, spline, at + plane, row)
+    return mix(wz, a, b, mix_line(wy, spline, at + 2 * plane, row), mix_line(wy, spline, at + 3 * plane, row))
+
+
+@jit
+def _columns(spline: Array, at: int, wy: Any, wz: Any) -> Any:
+    """The four coefficients along x that are left after summing along y and z."""
+    a, b = _fill_line(spline, at, wy, wz), _fill_line(spline, at + 4, wy, wz)
+    return a, b, _fill_line(spline, at + 8, wy, wz), _fill_line(spline, at + 12, wy, wz)
+
+
+@jit
+def _derivatives(spline: Array, place: Any) -> Any:
+    """The displacement, and the columns of its Jacobian plus one."""
+    at, t = _cell(spline, place)
+    x, y, z = quad(1, 0, 0, 0), quad(0, 1, 0, 0), quad(0, 0, 1, 0)
+    if at < 0:
+        return quad(0, 0, 0, 0), x, y, z
+    wx, wy, wz = weights(lane(t, 0)), weights(lane(t, 1)), weights(lane(t, 2))
+    values = _columns(spline, at, wy, wz)
+    y = y + mix(wx, *_columns(spline, at, slopes(lane(t, 1)), wz))
+    z = z + mix(wx, *_columns(spline, at, wy, slopes(lane(t, 2))))
+    return mix(wx, *values), x + mix(slopes(lane(t, 0)), *values), y, z
+
+
+@jit
+def _affine(columns: Array, x: int, row: int, shape: Shape) -> Any:
+    return apply(columns, quad(x, row % shape[1], row // shape[1], 0)) + load(columns, 12)
+
+
+@jit
+def _row(row: int, shape: Shape, geometry: Array, spline: Array, with_jacobian: bool, out: Array) -> None:
+    """For each voxel of a row: the mapped vector and the Jacobian determinant, then the displacement's part."""
+    place, step = _affine(geometry, 0, row, shape), load(geometry, 0)
+    # A row that runs along the lattice's x, as the fixed image's do, keeps its sums over y and z from voxel to voxel.
+    aligned = abs(lane(step, 1)) + abs(lane(step, 2)) < 1e-6 / shape[2]
+    origin, known, zero = _affine(geometry[4:], 0, row, shape), -1, quad(0, 0, 0, 0)
+    values = along_y = along_z = (zero, zero, zero, zero)
+    for x in range(shape[2]):
+        at, t = _cell(spline, place + step * x)
+        shift, determinant = zero, np.float32(1)
+        if at >= 0:
+            if at != known or not aligned:
+                known, wy, wz = at, weights(lane(t, 1)), weights(lane(t, 2))
+                values = _columns(spline, at, wy, wz)
+                if with_jacobian:
+                    along_y = _columns(spline, at, slopes(lane(t, 1)), wz)
+                    along_z = _columns(spline, at, wy, slopes(lane(t, 2)))
+            wx = weights(lane(t, 0))
+            shift = apply(geometry[8:], mix(wx, *values))
+            if with_jacobian:
+                normal = cross(quad(0, 1, 0, 0) + mix(wx, *along_y), quad(0, 0, 1, 0) + mix(wx, *along_z))
+                determinant = dot(quad(1, 0, 0, 0) + mix(slopes(lane(t, 0)), *values), normal)
+        mapped = origin + load(geometry, 16) * x + shift
+        out[x, 0], out[x, 1], out[x, 2] = lane(mapped, 0), lane(mapped, 1), lane(mapped, 2)
+        out[x, 3], out[x, 4] = determinant * geometry[11, 0], dot(shift, shift)
+
+
+@jit
+def _inverted(spline: Array, target: Any, guess: Any) -> Any:
+    """The w with w + u(target + w) = 0, by Newton's method with backtracking; NaN if there is none."""
+    best, step, least = guess, quad(0, 0, 0, 0), np.float32(np.inf)
+    for _ in range(NEWTON_STEPS):
+        trial = best - step
+        shift, a, b, c = _derivatives(spline, target + trial)
+        miss = trial + shift
+        if dot(miss, miss) < 1e-9:
+            return trial
+        if dot(miss, miss) >= least:
+            step = step * 0.5
+            continue
+        best, least, normal = trial, dot(miss, miss), cross(b, c)
+        step = quad(dot(miss, normal), dot(miss, cross(c, a)), dot(miss, cross(a, b)), 0) * (1 / dot(a, normal))
+        step = clamp(step, -1.0, 1.0)
+    return best if least < 1e-6 else best * np.nan
+
+
+@jit
+def vectors(start: int, stop: int, shape: Shape, geometry: Array, spline: Array, inverse: bool, out: Array) -> None:
+    line = np.empty((shape[2], 5), np.float32)
+    for row in range(start, stop):
+        if not inverse:
+            _row(row, shape, geometry, spline, False, line)
+        for x in range(shape[2]):
+            if inverse:
+                shift = _inverted(spline, _affine(geometry, x, row, shape), quad(0, 0, 0, 0))
+                vector = _affine(geometry[4:], x, row, shape) + apply(geometry[8:], shift)
+            else:
+                vector = load(line, 5 * x)
+            for axis in range(3):
+                out[row // shape[1], row % shape[1], x, axis] = lane(vector, axis)
+
+
+@jit
+def volumes(start: int, stop: int, shape: Shape, geometry: Array, spline: Array, extremes: bool, out: Array) -> None:
+    line = np.empty((shape[2], 5), np.float32)
+    for row in range(start, stop):
+        _row(row, shape, geometry, spline, True, line)
+        target = out[row // shape[1], row % shape[1]]
+        least, farthest, deformed = np.float32(np.inf), np.float32(0), np.float32(0)
+        for x in range(shape[2]):
+            vector = load(line, 5 * x)
+            least, farthest = min(least, line[x, 3]), max(farthest, dot(vector, vector))
+            deformed = max(deformed, line[x, 4])
+            if not extremes:
+                target[x] = line[x, 3]
+        if extremes:
+            target[0], target[1], target[2] = -least, farthest, deformed
+
+
+@jit
+def _inside(position: Array, depth: int, height: int, width: int) -> bool:
+    return (
+        -0.5 <= position[0] < width - 0.5 and -0.5 <= position[1] < height - 0.5 and -0.5 <= position[2] < depth - 0.5
+    )
+
+
+@jit
+def nearest(start: int, stop: int, shape: Shape, geometry: Array, spline: Array, image: Array, out: Array) -> None:
+    line = np.empty((shape[2], 5), np.float32)
+    for row in range(start, stop):
+        _row(row, shape, geometry, spline, False, line)
+        target = out[row // shape[1], row % shape[1]]
+        for x in range(shape[2]):
+            if _inside(line[x], *image.shape):
+                target[x] = image[int(line[x, 2] + 0.5), int(line[x, 1] + 0.5), int(line[x, 0] + 0.5)]
+            else:
+                target[x] = geometry[11, 1]
+
+
+@jit
+def _between(a: float, b: float, t: float) -> float:
+    return a if t == 0 else a + (b - a) * t
+
+
+@jit
+def linear(
+    start: int, stop: int, shape: Shape, geometry: Array, spline: Array, image: Array, rounded: bool, out: Array
+) -> None:
+    depth, height, width = image.shape
+    line, last = np.empty((shape[2], 5), np.float32), quad(width - 1, height - 1, depth - 1, 0)
+    for row in range(start, stop):
+        _row(row, shape, geometry, spline, False, line)
+        target = out[row // shape[1], row % shape[1]]
+        for x in range(shape[2]):
+            if not _inside(line[x], depth, height, width):
+                target[x] = geometry[11, 1]
+                continue
+            position = clamp(load(line, 5 * x), 0.0, last)
+            corner, i, j, k, _ = whole(position)
+            tx, ty, tz = lane(position - corner, 0), lane(position - corner, 1), lane(position - corner, 2)
+            i1, j1, k1 = min(i + 1, width - 1), min(j + 1, height - 1), min(k + 1, depth - 1)
+            a = _between(np.float64(image[k, j, i]), np.float64(image[k, j, i1]), tx)
+            b = _between(np.float64(image[k, j1, i]), np.float64(image[k, j1, i1]), tx)
+            c = _between(np.float64(image[k1, j, i]), np.float64(image[k1, j, i1]), tx)
+            d = _between(np.float64(image[k1, j1, i]), np.float64(image[k1, j1, i1]), tx)
+            value = _between(_between(a, b, ty), _between(c, d, ty), tz)
+            target[x] = np.rint(value) if rounded else value
+
+
+@jit
+def cubic(start: int, stop: int, shape: Shape, geometry: Array, spline: Array, image: Array, out: Array) -> None:
+    depth, height, width = image.shape
+    line, last = np.empty((shape[2], 5), np.float32), quad(width - 4, height - 4, depth - 4, 0)
+    for row in range(start, stop):
+        _row(row, shape, geometry, spline, False, line)
+        target = out[row // shape[1], row % shape[1]]
+        for x in range(shape[2]):
+            if not _inside(line[x], depth - 3, height - 3, width - 3):
+                target[x] = geometry[11, 1]
+                continue
+            position = load(line, 5 * x)
+            held = clamp(position, 0.0, last)
+            position = clamp(held + held - position, 0.0, last)
+            corner, i, j, k, _ = whole(position)
+            target[x] = lane(tricubic(image, (k * height + j) * width + i, width, height * width, position - corner), 3)

@@ -1,0 +1,173 @@
+"""Checks an input image, and finds its intensity window and the voxels that may take part."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from typing import Any
+
+import numpy as np
+
+from medkernels.errors import InputError
+from medkernels.volume import Volume, as_volume
+
+MAX_VOXELS = 2**30  # keeps voxel numbers within 32 bits, padding included
+MAX_EDGE = 16384  # float32 positions are then good to a five-hundredth of a voxel
+WINDOW_SAMPLES = 40_000
+WINDOW_TAIL = 0.002  # of the voxels at either end are clamped, so that metal cannot squeeze tissue into a few bins
+
+
+@dataclasses.dataclass(frozen=True)
+class Image:
+    """A 3D host image. A single slice always lies along z. `mask` is None if every voxel takes part."""
+
+    volume: Volume
+    low: float
+    high: float
+    mask: np.ndarray | None
+
+    @property
+    def is_flat(self) -> bool:
+        return self.volume.shape[0] == 1
+
+    @property
+    def extent_mm(self) -> np.ndarray:
+        return self.volume.spacing * self.volume.size
+
+    @property
+    def centre(self) -> np.ndarray:
+        return self.volume.origin + self.volume.direction @ (self.extent_mm - self.volume.spacing) / 2
+
+    @property
+    def voxel_mm(self) -> float:
+        """The edge of a cube, or in one slice a square, as large as a voxel."""
+        return float(np.exp(np.log(self.volume.spacing[: 2 if self.is_flat else 3]).mean()))
+
+    @property
+    def width_mm(self) -> float:
+        """Likewise for the whole image. A thin slab counts as a quarter as thick as it is long."""
+        extent = self.extent_mm[: 2 if self.is_flat else 3]
+        return float(np.exp(np.log(np.maximum(extent, np.median(extent) / 4)).mean()))
+
+
+def host_volume(image: Any, name: str, like: Volume | None = None) -> Volume:
+    """`as_volume`, within the limits and in host memory."""
+    volume = as_volume(image, name, like=like)
+    if math.prod(volume.shape) > MAX_VOXELS or max(volume.shape) > MAX_EDGE:
+        raise InputError(
+            f"{name} is {'x'.join(map(str, volume.size))} voxels: the limits are {MAX_VOXELS:,} in all and {MAX_EDGE}"
+            " along an axis"
+        )
+    if not isinstance(volume.array, np.ndarray):
+        raise InputError(f"{name} is on the GPU: registration takes host arrays")
+    return volume
+
+
+def as_3d(volume: Volume) -> Volume:
+    """A 2D image as the slice z = 0."""
+    if volume.ndim == 3:
+        return volume
+    direction = np.eye(3)
+    direction[:2, :2] = volume.direction
+    spacing, origin = (*volume.spacing, volume.spacing.max()), (*volume.origin, 0)
+    return Volume(volume.array[None], spacing, origin, direction, is_vector=volume.is_vector)
+
+
+def computable(array: np.ndarray) -> np.ndarray:
+    """The same values, contiguous, in a type that the kernels know."""
+    if array.dtype == bool:
+        array = array.view(np.uint8)
+    elif array.dtype.kind == "f" and array.itemsize not in (4, 8):
+        array = array.astype(np.float32 if array.itemsize < 4 else np.float64)
+    return np.ascontiguousarray(array)
+
+
+def prepare(volume: Volume, mask: Any, role: str) -> Image:
+    """`role` is "fixed" or "moving"."""
+    if sorted(volume.shape)[-2] < 4:
+        raise InputError(f"the {role} image is too small: it needs 4 voxels along two axes, not {volume.size}")
+    inside = None if mask is None else _on_grid(host_volume(mask, f"the {role} mask", volume), volume, role)
+    volume = _slice_last(as_3d(volume))
+    array = computable(volume.array)
+    if inside is not None:
+        inside = inside.reshape(array.shape)
+    # A sum is the cheapest way to learn that all is finite.
+    with np.errstate(over="ignore", invalid="ignore"):
+        suspect = array.dtype.kind == "f" and not np.isfinite(array.sum())
+    if suspect:
+        finite = np.isfinite(array)
+        inside = finite if inside is None else inside & finite
+        if not inside.any():
+            raise InputError(f"the {role} image has no finite voxel{'' if mask is None else ' inside its mask'}")
+        array = _patched(array, finite)
+    values = _sorted_sample(array, inside)
+    if values[0] == values[-1]:
+        where = "" if mask is None else " inside its mask"
+        raise InputError(f"the {role} image is constant{where}: every voxel is {values[0]:g}")
+    if _is_padded(values):
+        inside = array > values[0] if inside is None else inside & (array > values[0])
+        values = values[values > values[0]]
+    return Image(volume.with_array(array), *_window(values), inside)
+
+
+def _slice_last(volume: Volume) -> Volume:
+    if 1 not in volume.size[:2]:
+        return volume
+    order = [1, 2, 0] if volume.size[0] == 1 else [0, 2, 1]
+    array = volume.array.reshape([volume.size[axis] for axis in order[::-1]])
+    return Volume(array, volume.spacing[order], volume.origin, volume.direction[:, order])
+
+
+def _on_grid(mask: Volume, image: Volume, role: str) -> np.ndarray:
+    if mask.ndim != image.ndim:
+        raise InputError(f"the {role} mask is {mask.ndim}D, but its image is {image.ndim}D")
+    inside = (mask.array != 0) & (mask.array == mask.array)
+    if not inside.any():
+        raise InputError(f"the {role} mask is empty")
+    if not mask.same_grid(image):
+        from scipy import ndimage
+
+        matrix = (np.linalg.inv(mask.lps_from_index) @ image.lps_from_index)[:-1]
+        turn, shift = matrix[::-1, -2::-1], matrix[::-1, -1]
+        inside = ndimage.affine_transform(inside, turn, shift, image.shape, order=0, mode="grid-constant")
+        if not inside.any():
+            raise InputError(f"the {role} mask lies outside the {role} image")
+    return inside
+
+
+def _patched(array: np.ndarray, finite: np.ndarray) -> np.ndarray:
+    """Missing voxels take their neighbours' mean, so that they do not darken what is interpolated beside them."""
+    from scipy import ndimage
+
+    sums = ndimage.uniform_filter(np.where(finite, array, 0), 3)
+    share = ndimage.uniform_filter(finite.astype(np.float32), 3)
+    return np.where(finite, array, sums / np.where(share > 0.01, share, np.nan))
+
+
+def _sorted_sample(array: np.ndarray, inside: np.ndarray | None) -> np.ndarray:
+    values = array.ravel() if inside is None else array[inside]
+    if values.size > WINDOW_SAMPLES:
+        sample = np.sort(values[np.random.default_rng(0).integers(values.size, size=WINDOW_SAMPLES)].astype(float))
+        if sample[0] < sample[-50]:
+            return sample
+        # Nearly all is background, so the object must be sought among all the voxels.
+        others = values[values != sample[0]]
+        values = np.append(others[:: others.size // WINDOW_SAMPLES + 1], values[values == sample[0]][:1])
+    return np.sort(values.astype(float))
+
+
+def _is_padded(values: np.ndarray) -> bool:
+    """Whether the least value is a negative filler far below a real image, like -3024 around a CT."""
+    rest = values[values > values[0]]
+    low, high = rest[int(WINDOW_TAIL * len(rest))], rest[int((1 - WINDOW_TAIL) * len(rest))]
+    return values[0] < 0 and low - values[0] > 0.3 * (high - low) and np.count_nonzero(np.diff(rest)) > 100
+
+
+def _window(values: np.ndarray) -> tuple[float, float]:
+    """The range of the voxels between the extremes, which are often background or saturation, plus a margin."""
+    rest = values[(values > values[0]) & (values < values[-1])]
+    if not rest.size:
+        return values[0], values[-1]
+    low, high = rest[int(WINDOW_TAIL * len(rest))], rest[int((1 - WINDOW_TAIL) * len(rest))]
+    margin = 0.05 * (high - low) if high > low else math.inf
+    return max(values[0], low - margin), min(values[-1], high + margin)

@@ -1,0 +1,124 @@
+"""L-BFGS and feedback gradient descent, over vectors that never leave the device.
+
+A problem keeps a ring of the latest steps and a ring of the latest directions (preconditioned gradients). An optimiser
+sees only their products with each new gradient, and asks for the next step as a weighted sum of them. An iteration is
+therefore one round trip of a few numbers, however many parameters there are.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+RING = 10  # rows 0 to RING - 1 hold steps and the next RING directions; L-BFGS remembers RING - 2 pairs
+PATIENCE = 5
+SUFFICIENT_DECREASE = 1e-4
+BACKTRACKS = 5
+GROWTH, SHRINKAGE = 1.25, 0.5  # of the feedback step
+
+
+class Trial(NamedTuple):
+    """`products` is the gradient's product with each row, and `largest` the direction's largest component."""
+
+    cost: float
+    metric: float
+    products: np.ndarray
+    largest: float
+
+
+class Problem(Protocol):
+    def attempt(self, weights: np.ndarray, keep: bool, step_row: int, direction_row: int) -> Trial:
+        """Move to the last trial point if `keep`; then try the step `weights @ rows`, and store it and the direction."""
+
+
+class Descent:
+    """Iterating yields the metric at the start and after each iteration. `keep` is whether the last trial stands."""
+
+    def __init__(self, problem: Problem, method: str, first_step: float, iterations: int, tolerance: float) -> None:
+        self._problem, self._first_step = problem, first_step
+        self._method, self._iterations, self._tolerance = method, iterations, tolerance
+        self.keep = True
+        self.cost = np.inf
+
+    def __iter__(self) -> Iterator[float]:
+        start = self._problem.attempt(np.zeros(2 * RING), True, 0, RING)
+        self.cost, costs = start.cost, [start.cost]
+        yield start.metric
+        for best in self._lbfgs(start) if self._method == "lbfgs" else self._feedback(start):
+            self.cost = best.cost
+            costs.append(best.cost)
+            yield best.metric
+            stalled = len(costs) > PATIENCE and costs[-1 - PATIENCE] - best.cost < self._tolerance
+            if stalled or len(costs) > self._iterations:
+                return
+
+    def _feedback(self, best: Trial) -> Iterator[Trial]:
+        length, here = self._first_step, 0
+        while best.largest > 0:
+            weights = np.zeros(2 * RING)
+            weights[RING + here] = -length / best.largest
+            trial = self._problem.attempt(weights, self.keep, 0, RING + 1 - here)
+            self.keep = trial.cost < best.cost
+            if self.keep:
+                best, here = trial, 1 - here
+            length *= GROWTH if self.keep else SHRINKAGE
+            yield best
+
+    def _lbfgs(self, best: Trial) -> Iterator[Trial]:
+        table = np.zeros((2 * RING, RING))  # each row's product with the gradient at each remembered point
+        table[:, 0] = best.products
+        here = 0
+        pairs: list[int] = []
+        while best.largest > 0:
+            ahead = (here + 1) % RING
+            pairs = [point for point in pairs if point not in (here, ahead)]
+            if pairs:
+                weights = _two_loops(table, pairs, here)
+            else:
+                weights = np.eye(2 * RING)[RING + here] * (-self._first_step / best.largest)
+            found = self._backtrack(best, weights, weights @ table[:, here], here, ahead)
+            if found is None:
+                if not pairs:
+                    return
+                pairs = []
+                continue
+            best, weights = found
+            table[here] = weights @ table
+            table[RING + ahead] = best.products[RING:]  # the preconditioner is symmetric
+            table[:, ahead] = best.products
+            if table[here, ahead] - table[here, here] > 1e-3 * abs(table[here, here]):
+                pairs.append(here)
+            here = ahead
+            yield best
+
+    def _backtrack(
+        self, best: Trial, weights: np.ndarray, slope: float, here: int, ahead: int
+    ) -> tuple[Trial, np.ndarray] | None:
+        for _ in range(BACKTRACKS if slope < 0 else 0):
+            trial = self._problem.attempt(weights, self.keep, here, RING + ahead)
+            rise = trial.cost - best.cost
+            self.keep = rise <= SUFFICIENT_DECREASE * slope
+            if self.keep:
+                return trial, weights
+            share = min(max(0.1, -slope / (2 * (rise - slope))), 0.5)  # the parabola's minimum
+            weights, slope = weights * share, slope * share
+        return None
+
+
+def _two_loops(table: np.ndarray, pairs: list[int], here: int) -> np.ndarray:
+    """The L-BFGS step, with every vector written as weights of the rows."""
+    starts = np.array(pairs)
+    ends = (starts + 1) % RING
+    changes = table[:, ends] - table[:, starts]
+    curvatures = changes[starts]
+    upper = np.triu(curvatures)
+    alphas = np.linalg.solve(upper, table[starts, here])
+    weights = np.zeros(2 * RING)
+    weights[RING + here] = 1
+    weights[RING + ends] -= alphas
+    weights[RING + starts] += alphas
+    weights *= curvatures[-1, -1] / (changes[RING + ends[-1], -1] - changes[RING + starts[-1], -1])
+    weights[starts] += np.linalg.solve(upper.T, curvatures.diagonal() * alphas - weights @ changes)
+    return -weights

@@ -1,0 +1,94 @@
+"""Evaluates a transform over a whole grid: warped images, displacement fields and Jacobians."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from medkernels.errors import InputError
+from medkernels.registration import splines
+from medkernels.registration.backend import Backend, filtered
+from medkernels.registration.images import as_3d, computable
+from medkernels.registration.parameters import INTERPOLATIONS
+from medkernels.registration.transform import Transform
+from medkernels.volume import Volume
+
+
+class Extremes(NamedTuple):
+    smallest_jacobian: float
+    largest_displacement_mm: float
+    largest_deformation_mm: float
+
+
+class Evaluator:
+    """A transform on a device."""
+
+    def __init__(self, backend: Backend, transform: Transform) -> None:
+        self._backend, self._ndim = backend, transform.ndim
+        transform = transform.to_3d()
+        self._matrix, self._spline, self._lps_from_node = transform.matrix, None, np.eye(4)
+        if (grid := transform.coefficients) is not None:
+            self._lps_from_node = grid.lps_from_index
+            in_nodes = np.zeros((3, 4), np.float32)
+            in_nodes[:, :3] = np.linalg.inv(self._lps_from_node[:3, :3]).T
+            self._spline = backend.upload(grid.array.astype(np.float32) @ in_nodes)
+
+    def warp(self, image: Volume, grid: Volume, interpolation: str, outside: float = 0) -> Volume:
+        """`image` on `grid`, in its own type. Integers are rounded."""
+        if interpolation not in INTERPOLATIONS:
+            raise InputError(f"interpolation must be one of {', '.join(INTERPOLATIONS)}, not {interpolation!r}")
+        if image.ndim != self._ndim:
+            raise InputError(f"the image to warp is {image.ndim}D, but the transform is {self._ndim}D")
+        dtype, backend, source = image.array.dtype, self._backend, as_3d(image)
+        array = computable(source.array)
+        limits = None if dtype.kind == "f" else np.iinfo(array.dtype)
+        if limits and not (limits.min <= outside <= limits.max and outside == round(outside)):
+            raise InputError(f"an image of type {dtype} cannot hold the outside value {outside}")
+        if dtype == bool:
+            interpolation = "nearest"
+        voxels = backend.upload(array.astype(np.float32) if interpolation == "cubic" else array)
+        if interpolation == "cubic":
+            voxels = filtered(backend, voxels, [splines.prefiltering(n) for n in array.shape])
+        index_from_lps = np.linalg.inv(source.lps_from_index) @ self._matrix
+        result = self._map(interpolation, grid, np.eye(4), index_from_lps, index_from_lps, voxels, outside)
+        if interpolation == "cubic" and limits:
+            result = np.rint(result).astype(np.float64).clip(limits.min, np.nextafter(limits.max + 1.0, 0))
+        return grid.with_array(result.astype(dtype, copy=False).reshape(grid.shape))
+
+    def displacements(self, grid: Volume) -> Volume:
+        return self._field(grid, self._map("displacement", grid, np.eye(4), self._matrix - np.eye(4), self._matrix))
+
+    def inverse_displacements(self, grid: Volume) -> Volume:
+        back = np.linalg.inv(self._matrix)
+        return self._field(grid, self._map("inverse", grid, back, back - np.eye(4), np.eye(4)))
+
+    def jacobians(self, grid: Volume) -> Volume:
+        return grid.with_array(self._map("jacobian", grid, np.eye(4), np.eye(4), np.eye(4)).reshape(grid.shape))
+
+    def extremes(self, grid: Volume) -> Extremes:
+        rows = self._map("extremes", grid, np.eye(4), self._matrix - np.eye(4), self._matrix)
+        squeeze, displacement, deformation = (float(rows[..., column].max()) for column in range(3))
+        return Extremes(-squeeze, displacement**0.5, deformation**0.5)
+
+    def _field(self, grid: Volume, vectors: np.ndarray) -> Volume:
+        return grid.with_array(vectors if grid.ndim == 3 else vectors[0, ..., :2].copy(), is_vector=True)
+
+    def _map(
+        self,
+        job: str,
+        grid: Volume,
+        before: np.ndarray,
+        of_point: np.ndarray,
+        of_shift: np.ndarray,
+        image: object = None,
+        outside: float = 0,
+    ) -> np.ndarray:
+        """For each LPS point p of `grid`, the job works on `of_point @ p + of_shift @ u(before @ p)`."""
+        grid = as_3d(grid)
+        geometry = np.zeros((12, 4), np.float32)
+        geometry[:4, :3] = (np.linalg.inv(self._lps_from_node) @ before @ grid.lps_from_index)[:3].T
+        geometry[4:8, :3] = (of_point @ grid.lps_from_index)[:3].T
+        geometry[8:11, :3] = (of_shift[:3, :3] @ self._lps_from_node[:3, :3]).T
+        geometry[11, :2] = np.linalg.det(self._matrix), outside
+        return self._backend.map_voxels(job, grid.shape, geometry, self._spline, image)
