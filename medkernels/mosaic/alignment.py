@@ -7,12 +7,14 @@ import numpy as np
 
 from medkernels.mosaic.capture import MAX_ZOOM
 from medkernels.mosaic.homography import FREEDOMS, is_plausible, scaling, transform
-from medkernels.mosaic.operations import LEVELS, TILES, Fit, Operations
+from medkernels.mosaic.operations import CELLS, LEVELS, TILES, Fit, Operations
 from medkernels.mosaic.parameters import MosaicParameters
-from medkernels.mosaic.shots import Shot
+from medkernels.mosaic.shots import Shot, hue_change
 from medkernels.mosaic.view import cell_centres
 
 MIN_OVERLAP = 0.2
+HUE_CHANGE, LIGHT_CHANGE = 0.08, 0.35  # in logarithms: more than a vignette does between neighbouring views
+TEXTURE_ONLY = 0.4  # what a tile counts for that differs in texture but not in colour
 TILE_CENTRES = cell_centres(TILES)
 _FULL = range(LEVELS - 1)
 _COARSE = range(LEVELS - 1, LEVELS)
@@ -37,10 +39,11 @@ class Alignment:
     def holds(self) -> bool:
         return self.margin > 0
 
-    def disagreement(self, reference_doubts: np.ndarray | None) -> tuple[np.ndarray, float]:
+    def disagreement(self, changes: np.ndarray, reference_doubts: np.ndarray | None) -> tuple[np.ndarray, float]:
         """Tiles that show something else than the reference does, and their share of those that can be judged.
 
-        Faint tiles correlate poorly at the best of times, so a tile must also differ more than the good ones do.
+        Faint tiles correlate poorly at the best of times, so a tile must also differ more than the good ones do. Even
+        then it may hold no more than particles, so it counts in full only if its colour `changes` too.
         """
         share, own, other, product = self.fit.tiles.T
         judged = share > 0.3
@@ -53,7 +56,13 @@ class Alignment:
         difference = (own + other - 2 * product) / np.maximum(share, 0.3)
         usual = np.sort(difference[judged])[count // 4]
         differing = judged & (difference > 3 * usual) & (2 * product < 0.35 * (own + other))
-        return differing, differing.sum() / count
+        if not differing.any():
+            return differing, 0.0
+        green = changes[np.isfinite(changes[:, 1]), 1]
+        light = abs(changes[:, 1] - (np.median(green) if len(green) else 0))
+        recoloured = (hue_change(changes) > HUE_CHANGE) | (light > LIGHT_CHANGE)
+        recoloured = recoloured.reshape(TILES, -1, TILES, CELLS // TILES).sum(axis=(1, 3)).ravel() > 1
+        return differing, np.where(recoloured, 1, TEXTURE_ONLY)[differing].sum() / count
 
 
 class Aligner:

@@ -79,8 +79,8 @@ class Atlas:
                     self.graph.maps[key], self.graph.poses[key], self.graph.keyframes[key].shot, self.lighting.of(key)
                 )
 
-    def paint(self, number: int, pose: np.ndarray, shot: Shot, log_gains: np.ndarray) -> None:
-        gains = self._operations.upload(gain_grid(log_gains))
+    def paint(self, number: int, pose: np.ndarray, shot: Shot, correction: np.ndarray) -> None:
+        gains = self._operations.upload(gain_grid(correction))
         self._maps.canvases[number].paint(self._operations, pose, shot.picture, shot.optics, gains)
 
     def tick(self, in_use: set[int]) -> None:
@@ -128,8 +128,8 @@ class Atlas:
         self.graph.update(revision.graph)
         self._stale = {self.graph.maps[key] for key, number in before.items() if number in self._stale}
         later = [key for key in self.graph.maps if key not in revision.graph.maps]
-        gains = {key: self.lighting.of(key) - self.lighting.unvignette + revision.lighting.unvignette for key in later}
-        self.lighting = Lighting(revision.lighting.unvignette, gains | revision.lighting.keyframes)
+        gains = {key: self.lighting.of(key) - self.lighting.common + revision.lighting.common for key in later}
+        self.lighting = Lighting(revision.lighting.common, gains | revision.lighting.keyframes)
         for number in set(self._maps.canvases) - set(self.graph.maps.values()):
             del self._maps.canvases[number]
         self._maps.canvases.update(revision.canvases)

@@ -21,7 +21,7 @@ class ChainTracker(Tracker):
     def __init__(self, operations: Operations, parameters: MosaicParameters, maps: Maps) -> None:
         self.maps, self._operations, self._conditioning = maps, operations, parameters.conditioning
         self._matcher = matcher_for(operations, parameters, parameters.model)
-        self._gains = operations.upload(np.ones((CELLS, CELLS, 3), np.float32))
+        self._gains = operations.upload(np.ones((CELLS, CELLS, 4), np.float32))
         self._detector: Detector | None = None
         self._previous: Features | None = None
         self._map, self._pose, self._length = -1, np.eye(3), 0

@@ -10,10 +10,15 @@ HALF, ONE = np.float32(0.5), np.float32(1)
 
 
 @jit(inline=True)
+def _pixels(view: float, side: int) -> float:
+    return (view + ONE) * float32(side // 2) - HALF
+
+
+@jit(inline=True)
 def _sample(image: np.ndarray, u: float, v: float) -> tuple[float, float, float]:
     """Value and slopes, per pixel, at view coordinates; NaN outside."""
     side = len(image)
-    x, y = (u + ONE) * float32(side // 2) - HALF, (v + ONE) * float32(side // 2) - HALF
+    x, y = _pixels(u, side), _pixels(v, side)
     if not (0 <= x < side - 1 and 0 <= y < side - 1):
         return float32(np.nan), float32(0), float32(0)
     column, row = uint32(x), uint32(y)
@@ -180,7 +185,8 @@ def _corners(x: float, y: float, width: int, height: int) -> tuple[int, int, flo
 
 
 @jit(inline=True)
-def _mix(a: float, b: float, c: float, d: float, x: float, y: float) -> float:
+def _mix(corners: tuple[float, float, float, float], x: float, y: float) -> float:
+    a, b, c, d = corners
     top = float32(a) + x * (float32(b) - float32(a))
     return top + y * (float32(c) + x * (float32(d) - float32(c)) - top)
 
@@ -188,7 +194,7 @@ def _mix(a: float, b: float, c: float, d: float, x: float, y: float) -> float:
 @jit(inline=True)
 def _channel(image: np.ndarray, at: tuple[int, int, float, float], k: int) -> float:
     i, j, x, y = at
-    return _mix(image[j, i, k], image[j, i + 1, k], image[j + 1, i, k], image[j + 1, i + 1, k], x, y)
+    return _mix((image[j, i, k], image[j, i + 1, k], image[j + 1, i, k], image[j + 1, i + 1, k]), x, y)
 
 
 @jit
@@ -211,21 +217,18 @@ def paint(
             u, v, _ = _project(h, float32(column), float32(row))
             if not (abs(u) < ONE and abs(v) < ONE):
                 continue
-            i, j, x, y = _corners(
-                (u + ONE) * float32(side // 2) - HALF, (v + ONE) * float32(side // 2) - HALF, side, side
-            )
-            own = float32(255) * _mix(
-                centrality[j, i], centrality[j, i + 1], centrality[j + 1, i], centrality[j + 1, i + 1], x, y
-            )
-            best = float32(canvas[row, column, 3])
-            if own < ONE or best > float32(1.5) * own:
+            i, j, x, y = _corners(_pixels(u, side), _pixels(v, side), side, side)
+            corners = centrality[j, i], centrality[j, i + 1], centrality[j + 1, i], centrality[j + 1, i + 1]
+            central, best = float32(255) * _mix(corners, x, y), float32(canvas[row, column, 3])
+            if central < ONE or best > float32(1.5) * central:
                 continue
-            ratio = best / own
+            cell = _corners(_pixels(u, CELLS), _pixels(v, CELLS), CELLS, CELLS)
+            own = max(central * _channel(gains, cell, 3), ONE)
+            ratio = min(best / own, float32(2))
             for _ in range(4):
                 ratio *= ratio
             share = ONE / (ONE + ratio)
             at = _corners(zoom * u + centre_x, zoom * v + centre_y, picture.shape[1], picture.shape[0])
-            cell = _corners((u + ONE) * float32(CELLS / 2) - HALF, (v + ONE) * float32(CELLS / 2) - HALF, CELLS, CELLS)
             for k in range(3):
                 new, old = (
                     min(_channel(picture, at, k) * _channel(gains, cell, k), float32(255)),

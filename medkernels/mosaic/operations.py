@@ -108,7 +108,10 @@ class Operations(Protocol):
     def paint(
         self, canvas: Array, box: Box, view_from_canvas: np.ndarray, picture: Array, optics: Optics, gains: Array
     ) -> None:
-        """Blend a picture, times (CELLS, CELLS, 3) gains, into a box of the canvas; the more central view prevails."""
+        """Blend a picture into a box of the canvas, where the more central view prevails.
+
+        (CELLS, CELLS, 4) `gains` multiply its red, green, blue and centrality.
+        """
 
     def crop(self, canvas: Array, box: Box, step: int) -> Array:
         """A copy of every `step`th pixel of a box, which is empty where it reaches beyond the canvas."""

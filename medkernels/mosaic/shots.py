@@ -4,9 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from medkernels.mosaic.homography import transform
 from medkernels.mosaic.operations import CELLS, KNEE, LEVEL_STARTS, LEVELS, Array, Operations, Optics, level_of
-from medkernels.mosaic.view import SIDE
+from medkernels.mosaic.view import SIDE, cell_centres
 
+CELL_CENTRES = cell_centres(CELLS)
 RIM_DEPTH = 16  # pixels of a level, from the edge of the field, that the wide blur's one-sidedness reaches
 
 
@@ -15,20 +17,41 @@ class Shot:
     optics: Optics
     picture: Array
     pyramid: Array
-    colours: np.ndarray  # (CELLS * CELLS, 3): a thumbnail of mean colours; NaN outside the field
+    log_colours: np.ndarray  # (CELLS * CELLS, 3): a thumbnail, as log(1 + mean colour); NaN outside the field
 
     @property
     def is_blank(self) -> bool:
         """Dark, or of one colour."""
-        brightness = self.colours[np.isfinite(self.colours[:, 0])].max(axis=1, initial=0)
+        brightness = np.expm1(self.log_colours[np.isfinite(self.log_colours[:, 0])].max(axis=1))
         return len(brightness) < 2 or brightness.max() < 8 or brightness.std() < 0.5
+
+    def changes_from(self, reference: "Shot", matrix: np.ndarray) -> np.ndarray:
+        """This thumbnail less the reference's at the same spots."""
+        return self.log_colours - sample_cells(reference.log_colours, transform(matrix, CELL_CENTRES))
+
+
+def hue_change(changes: np.ndarray) -> np.ndarray:
+    """How unequally the logs of red, green and blue have changed."""
+    return np.maximum(abs(changes[..., 0] - changes[..., 1]), abs(changes[..., 2] - changes[..., 1]))
+
+
+def sample_cells(grids: np.ndarray, points: np.ndarray, which: np.ndarray | int = 0) -> np.ndarray:
+    """Bilinear values, NaN outside, at (..., 2) view coordinates in grid `which` of those that lie row after row."""
+    at = (points * (CELLS / 2) + (CELLS - 1) / 2).astype(np.float32)
+    corner = np.minimum(np.maximum(at, 0), CELLS - 2).astype(int)
+    offset = np.subtract(at, corner, dtype=np.float32)
+    offset[abs(offset - 0.5) > 0.5] = np.nan
+    x, y, index = offset[..., :1], offset[..., 1:], corner[..., 0] + CELLS * (corner[..., 1] + CELLS * which)
+    a, b, c, d = (grids.take(index + step, axis=0) for step in (0, 1, CELLS, CELLS + 1))
+    top = a + x * (b - a)
+    return top + y * (c + x * (d - c) - top)
 
 
 def take_shot(operations: Operations, picture: Array, optics: Optics) -> Shot:
     pyramid, sums = operations.condition(picture, optics)
     sums = sums.reshape(-1, 4)
     counts = np.where(sums[:, 3:] > 0.3 * (SIDE // CELLS) ** 2, sums[:, 3:], np.nan)
-    return Shot(optics, picture, pyramid, sums[:, :3] / counts)
+    return Shot(optics, picture, pyramid, np.log1p(sums[:, :3] / counts))
 
 
 def rim_pattern(operations: Operations, shot: Shot) -> np.ndarray:

@@ -34,6 +34,7 @@ class Fix:
     key: int
     alignment: Alignment | None  # None for the keyframe's own shot
     doubts: np.ndarray | None = None  # as in `Keyframe`
+    changes: np.ndarray | None = None  # of colour, from the keyframe
 
     @property
     def matrix(self) -> np.ndarray:
@@ -87,7 +88,7 @@ class KeyframeTracker(Tracker):
         self._tick()
         number = self._atlas.graph.maps[fix.key]
         if fix.doubts is None:
-            self._atlas.paint(number, self._pose(fix), shot, self._gains(fix))
+            self._atlas.paint(number, self._pose(fix), shot, self._correction(fix))
         return Placement(status, number, self._pose(fix), confidence)
 
     def finish(self, progress: Progress) -> tuple[dict[int, np.ndarray], dict[int, int]]:
@@ -169,8 +170,9 @@ class KeyframeTracker(Tracker):
         graph = self._atlas.graph
         if not alignment.holds or not is_plausible(graph.poses[key] @ alignment.matrix, MAX_MAP_ZOOM):
             return None
-        tiles, share = alignment.disagreement(graph.keyframes[key].doubts)
-        return Fix(shot, key, alignment, tiles if share > MAX_DISAGREEMENT else None)
+        changes = shot.changes_from(graph.keyframes[key].shot, alignment.matrix)
+        tiles, share = alignment.disagreement(changes, graph.keyframes[key].doubts)
+        return Fix(shot, key, alignment, tiles if share > MAX_DISAGREEMENT else None, changes)
 
     def _keep_up(self, fix: Fix) -> Fix:
         """Change to a nearer keyframe, or make one, once the view has left its own."""
@@ -196,7 +198,7 @@ class KeyframeTracker(Tracker):
         keyframe = Keyframe(fix.shot, self._features(fix.shot), fix.doubts)
         key = atlas.add(keyframe, atlas.graph.maps[fix.key], atlas.pose_after(fix.key, link))
         atlas.graph.links[fix.key, key] = link
-        atlas.lighting = replace(atlas.lighting, keyframes=atlas.lighting.keyframes | {key: self._gains(fix)})
+        atlas.lighting = replace(atlas.lighting, keyframes=atlas.lighting.keyframes | {key: self._correction(fix)})
         self.maps.history.hand_over(key, np.eye(3))
         return Fix(fix.shot, key, None, fix.doubts)
 
@@ -261,11 +263,10 @@ class KeyframeTracker(Tracker):
     def _pose(self, fix: Fix) -> np.ndarray:
         return normalised(self._atlas.graph.poses[fix.key] @ fix.matrix)
 
-    def _gains(self, fix: Fix) -> np.ndarray:
-        lighting, reference = self._atlas.lighting, self._atlas.graph.keyframes[fix.key].shot
-        if fix.alignment is None or not self._parameters.correct_lighting:
-            return lighting.of(fix.key)
-        return lighting.matching(fix.shot, reference, lighting.of(fix.key), fix.matrix)
+    def _correction(self, fix: Fix) -> np.ndarray:
+        if fix.changes is None or not self._parameters.correct_lighting:
+            return self._atlas.lighting.of(fix.key)
+        return self._atlas.lighting.matching(fix.key, fix.matrix, fix.changes)
 
     def _tick(self) -> None:
         self._atlas.tick({fix.key for fix in (self._previous, self._known) if fix is not None})

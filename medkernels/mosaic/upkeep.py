@@ -72,7 +72,7 @@ class Upkeep:
 
         shifts = transform(graph.stacked(graph.maps), _PROBES) - transform(work.graph.stacked(graph.maps), _PROBES)
         moved = (abs(shifts).max(axis=(1, 2)) > VISIBLE_SHIFT).tolist()
-        relit = np.median(abs(lighting.unvignette - work.lighting.unvignette)) > VISIBLE_GAIN
+        relit = np.median(abs(lighting.common - work.lighting.common)) > VISIBLE_GAIN
         changed = {
             number
             for (key, number), has_moved in zip(graph.maps.items(), moved, strict=True)
