@@ -1,0 +1,93 @@
+"""What all commands share, the demo and the doctor."""
+
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from medkernels import DeviceError, Volume
+from medkernels.cli import COMMANDS, filter, main
+from medkernels.device import libcuda, selection
+from medkernels.io import read_picture, write_volume
+
+
+@pytest.fixture
+def no_gpu(monkeypatch):
+    def missing():
+        raise DeviceError("no NVIDIA driver is installed")
+
+    monkeypatch.setattr(selection, "_found", {})
+    monkeypatch.setattr(libcuda, "find_card", missing)
+
+
+def test_the_demo_meets_the_known_truth(command):
+    done = command("demo out")
+    assert (done.status, done.err) == (0, "")
+
+    def figures(pattern):
+        return [float(number) for number in re.search(pattern, done.out).groups()]
+
+    ours, plain = figures(r"RMS error ([\d.]+), against ([\d.]+)")
+    before, after = figures(r"from ([\d.]+) to ([\d.]+) mm")
+    placed, frames, error = figures(r"(\d+) of (\d+) frames placed, mean error ([\d.]+)")
+    assert ours < plain / 2 and after < before / 5 and placed == frames and error < 1.5
+    assert all(read_picture(f"out/{name}.png").std() > 10 for name in ("filter", "register", "mosaic"))
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_help(name, capsys):
+    with pytest.raises(SystemExit, match="0"):
+        main([name, "--help"])
+    assert f"usage: medkernels {name}" in capsys.readouterr().out
+
+
+def test_without_a_gpu_cuda_is_refused_and_the_doctor_says_why(command, no_gpu):
+    assert command("demo out --device cuda").refused("no NVIDIA driver")
+    assert "GPU: none, because no NVIDIA driver" in command("doctor").out
+
+
+def test_the_doctor_names_the_wheels_that_are_missing(command, cuda, monkeypatch):
+    monkeypatch.setattr(libcuda, "find_card", lambda: libcuda.Card("Old GPU", 12040, cuda.limits))
+    monkeypatch.setattr(selection, "_found", {"pycuda": "PyCUDA is not installed", "nvrtc": "it is not installed"})
+    assert "nvidia-cuda-nvrtc-cu12" in command("doctor").out.splitlines()[-1]
+    selection._found["nvrtc"] = cuda
+    assert command("doctor").out.splitlines()[-1] == "Next: nothing; the GPU works"
+
+
+def test_a_file_name_cannot_break_the_line(command):
+    assert command("filter --value v.nrrd", "a\nb\x1b[31m.nrrd").refused(r"a\nb\x1b[31m.nrrd does not exist")
+
+
+@pytest.mark.parametrize(
+    ("fault", "status", "text"),
+    [
+        (KeyboardInterrupt, 130, "interrupted"),
+        (MemoryError, 1, "out of memory"),
+        (DeviceError("GPU lost"), 1, "GPU lost"),
+    ],
+)
+def test_a_fault_while_writing_keeps_all_earlier_outputs(command, tmp_path, monkeypatch, fault, status, text):
+    write_volume("in.nrrd", Volume(np.eye(8)))
+    Path("v.nrrd").write_text("earlier")
+
+    def write_once(path, volume):
+        if volume.is_vector:
+            raise fault
+        write_volume(path, volume)
+
+    monkeypatch.setattr(filter, "write_volume", write_once)
+    done = command("filter in.nrrd --value v.nrrd --gradient g.nrrd --device cpu")
+    assert done.status == status and text in done.err and done.err.count("\n") == 1
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["in.nrrd", "v.nrrd"]
+    assert Path("v.nrrd").read_text() == "earlier"
+
+
+def test_start_up_imports_nothing_heavy():
+    script = "import sys, medkernels.cli; print(*{'scipy', 'numba', 'cv2', 'SimpleITK', 'av'} & set(sys.modules))"
+    result = subprocess.run(
+        [sys.executable, "-c", script], capture_output=True, text=True, cwd=Path(__file__).parents[2]
+    )
+    assert (result.returncode, result.stdout.strip()) == (0, "")

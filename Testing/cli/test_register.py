@@ -1,0 +1,130 @@
+import csv
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+import SimpleITK as sitk
+
+from medkernels.cli import batch
+from medkernels.io import write_volume
+from medkernels.registration.phantom import make_pair
+
+QUICK = "--device cpu --preset rigid --iterations 5"
+
+
+@pytest.fixture(scope="module")
+def pair():
+    return make_pair(size=(40, 40, 32))
+
+
+@pytest.fixture
+def files(pair, tmp_path):
+    for name, volume in {"f": pair.fixed, "m": pair.moving, "labels": pair.moving_labels}.items():
+        write_volume(tmp_path / f"{name}.nii.gz", volume)
+    (tmp_path / "pairs.csv").write_text(
+        "subject,fixed,moving,warped\n1,f.nii.gz,m.nii.gz,out/w.nrrd\n2,f.nii.gz,=gone.nii\n3,m.nii.gz,f.nii.gz\n"
+    )
+
+
+def summary():
+    with Path("pairs-summary.csv").open(newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def test_every_output_agrees_with_the_transform_in_simpleitk(command, pair, files):
+    outputs = "--transform t.h5 --warped w.nrrd --inverse i.h5 --displacement d.nrrd --jacobian j.nrrd --report r.json"
+    done = command(f"register f.nii.gz m.nii.gz --labels labels.nii.gz --warped-labels l.nrrd {outputs} --device cpu")
+    assert done.status == 0
+    transform, inverse = sitk.ReadTransform("t.h5"), sitk.ReadTransform("i.h5")
+    mapped = np.array([transform.TransformPoint(point) for point in pair.fixed_points.tolist()])
+    errors = [np.linalg.norm(points - pair.moving_points, axis=1).mean() for points in (pair.fixed_points, mapped)]
+    assert errors[1] < errors[0] / 4
+    back = np.array([inverse.TransformPoint(point) for point in mapped.tolist()])
+    assert np.median(np.linalg.norm(back - pair.fixed_points, axis=1)) < 0.2
+
+    def voxels(image):
+        return sitk.GetArrayFromImage(sitk.ReadImage(image) if isinstance(image, str) else image).astype(float)
+
+    fixed = sitk.ReadImage("f.nii.gz")
+    warped = voxels(sitk.Resample(sitk.ReadImage("m.nii.gz"), fixed, transform))
+    assert np.mean(np.abs(voxels("w.nrrd") - warped) > 1.01) < 1e-3
+    labels = sitk.Resample(sitk.ReadImage("labels.nii.gz"), fixed, transform, sitk.sitkNearestNeighbor)
+    assert np.mean(voxels("l.nrrd") != voxels(labels)) < 1e-3
+    grid = fixed.GetSize(), fixed.GetOrigin(), fixed.GetSpacing(), fixed.GetDirection()
+    field = sitk.TransformToDisplacementField(transform, sitk.sitkVectorFloat64, *grid)
+    np.testing.assert_allclose(voxels("d.nrrd"), voxels(field), atol=0.01)
+    report = json.loads(Path("r.json").read_text())
+    assert report["metric_after"] > report["metric_before"]
+    assert voxels("j.nrrd").min() == pytest.approx(report["smallest_jacobian"], abs=0.05)
+
+
+def test_flags_override_the_preset(command, files):
+    assert command(f"register f.nii.gz m.nii.gz --report r.json {QUICK} --no-prevent-folding").status == 0
+    parameters = json.loads(Path("r.json").read_text())["parameters"]
+    assert (parameters["model"], parameters["iterations"], parameters["prevent_folding"]) == ("rigid", 5, False)
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ("f.nii.gz --transform t.h5", "FIXED and MOVING"),
+        ("f.nii.gz m.nii.gz", "at least one output"),
+        ("f.nii.gz m.nii.gz --transform t.nrrd", "must end in"),
+        ("f.nii.gz m.nii.gz --warped m.nii.gz", "overwrite an input"),
+        ("f.nii.gz m.nii.gz --transform t.h5 --initial pairs.csv", "ITK transform"),
+        ("f.nii.gz m.nii.gz --transform t.h5 --labels labels.nii.gz", "go together"),
+        ("f.nii.gz m.nii.gz --transform t.h5 --scheduler x", "needs --batch"),
+        ("--batch pairs.csv --transform t.h5", "a column"),
+    ],
+)
+def test_bad_input(command, files, line, cause):
+    assert command(f"register {line}").refused(cause)
+
+
+@pytest.mark.parametrize(
+    ("table", "cause"),
+    [
+        ("fixed,moving,warped\nf.nii.gz,m.nii.gz,x.nii\nf.nii.gz,x.nii", "an input of line 3"),
+        ("fixed,moving,transform\nf.nii.gz,m.nii.gz,t.h5\nm.nii.gz,f.nii.gz,t.h5", "an output of line 2"),
+        ("fixed,moving,fixedmask\nf.nii.gz,m.nii.gz,labels.nii.gz", "did you mean fixed_mask"),
+        ("fixed,moving\n", "no pairs"),
+    ],
+)
+def test_a_bad_table_is_refused_before_any_work(command, files, table, cause):
+    Path("pairs.csv").write_text(table)
+    assert command("register --batch pairs.csv").refused(cause)
+
+
+def test_a_batch_goes_on_past_a_failure_and_redoes_only_what_changed(command, pair, files, monkeypatch):
+    lines, register_pair = [], batch.register_pair
+    monkeypatch.setattr(
+        batch, "register_pair", lambda job, *rest: (lines.append(job.line), register_pair(job, *rest))[1]
+    )
+    assert command(f"register --batch pairs.csv {QUICK}").status == 1
+    rows = summary()
+    assert [row["status"] == "failed" for row in rows] == [False, True, False]
+    assert "=gone.nii does not exist" in rows[1]["message"]
+    assert sitk.ReadTransform(rows[2]["transform"]).GetDimension() == 3
+
+    write_volume("=gone.nii", pair.moving)
+    assert command(f"register --batch pairs.csv {QUICK}").status == 0
+    assert summary()[0] == rows[0]
+    Path("out/w.nrrd").unlink()
+    command(f"register --batch pairs.csv {QUICK}")
+    command(f"register --batch pairs.csv {QUICK} --bins 32")
+    assert lines == [2, 3, 4, 3, 2, 2, 3, 4]
+
+
+def test_a_batch_on_a_local_cluster_gives_the_same_transforms(command, files):
+    distributed = pytest.importorskip("distributed")
+    command(f"register --batch pairs.csv {QUICK}")
+    transform = Path(summary()[0]["transform"])
+    expected = sitk.ReadTransform(transform).TransformPoint((1, 2, 3))
+    transform.unlink()
+    Path("pairs-summary.csv").unlink()
+    where = {"host": "127.0.0.1", "protocol": "tcp", "dashboard_address": None}
+    with distributed.LocalCluster(n_workers=1, threads_per_worker=2, processes=False, **where) as cluster:
+        assert command(f"register --batch pairs.csv {QUICK} --scheduler", cluster.scheduler_address).status == 1
+    assert [row["status"] == "failed" for row in summary()] == [False, True, False]
+    assert sitk.ReadTransform(transform).TransformPoint((1, 2, 3)) == expected

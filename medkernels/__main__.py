@@ -1,0 +1,5 @@
+import sys
+
+from medkernels.cli import main
+
+sys.exit(main())

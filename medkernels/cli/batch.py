@@ -1,0 +1,174 @@
+"""Registers a table of pairs, here or on a Dask cluster, and resumes where an earlier run stopped."""
+
+import contextlib
+import dataclasses
+import difflib
+import hashlib
+import logging
+import threading
+from collections.abc import Generator
+from pathlib import Path
+
+from medkernels.cli import console
+from medkernels.cli.flags import chosen_device
+from medkernels.cli.pair import INPUTS, OUTPUTS, input_files, register_files
+from medkernels.errors import InputError, MedKernelsError
+from medkernels.io.outputs import identity
+from medkernels.io.paths import existing_file
+from medkernels.io.tables import read_table, write_table
+from medkernels.io.volumes import split_choice
+from medkernels.registration import RegistrationParameters
+
+FIGURES = ("metric_before", "metric_after", "largest_displacement_mm", "smallest_jacobian", "overlap", "seconds")
+COLUMNS = ("line", "fixed", "moving", "transform", "status", "message", *FIGURES, "device", "fingerprint")
+CONNECT_SECONDS = 10
+
+Outcome = dict[str, object]
+
+
+@dataclasses.dataclass(frozen=True)
+class Pair:
+    """One row, with absolute paths. `fingerprint` changes with its paths, its input files and the parameters."""
+
+    line: int
+    files: dict[str, str]
+    fingerprint: str
+
+
+def run_batch(table: str, parameters: RegistrationParameters, device: str, scheduler: str | None) -> int:
+    """Returns 1 if any pair failed. The summary beside the table is rewritten after each pair."""
+    path = existing_file(table).absolute()
+    summary = path.with_name(f"{path.stem}-summary.csv")
+    pairs = _read_pairs(path, parameters)
+    _check_clashes(pairs, path, summary)
+    if not scheduler:
+        chosen_device(device)
+    outcomes = _finished_before(pairs, summary)
+    if outcomes:
+        console.say(f"Resuming: {len(outcomes)} of {len(pairs)} pairs are already done")
+
+    def save() -> None:
+        rows = ({"status": "pending", **outcomes.get(pair.line, {}), **vars(pair), **pair.files} for pair in pairs)
+        write_table(summary, COLUMNS, ([row.get(column, "") for column in COLUMNS] for row in rows))
+
+    save()
+    pending = [pair for pair in pairs if pair.line not in outcomes]
+    results = _on_cluster(pending, parameters, device, scheduler) if scheduler else _here(pending, parameters, device)
+    with contextlib.closing(results):
+        for pair, outcome in results:
+            outcomes[pair.line] = outcome
+            save()
+            detail = f": {outcome['message']}" if outcome["message"] else ""
+            console.say(f"[{len(outcomes)}/{len(pairs)}] line {pair.line} {outcome['status']}{detail}")
+    failed = sum(outcome["status"] == "failed" for outcome in outcomes.values())
+    console.say(f"{len(pairs) - failed} done, {failed} failed; see {summary}")
+    return 1 if failed else 0
+
+
+def register_pair(pair: Pair, parameters: RegistrationParameters, device: str) -> Outcome:
+    """Runs wherever the work is done. Whatever goes wrong becomes the pair's outcome."""
+    logger, logged = logging.getLogger("medkernels"), _ThreadLog()
+    logger.addHandler(logged)
+    try:
+        if missing := [name for name in ("fixed", "moving") if name not in pair.files]:
+            raise InputError(f"the cell for {missing[0]} is empty")
+        for name in OUTPUTS.keys() & pair.files.keys():
+            Path(pair.files[name]).parent.mkdir(parents=True, exist_ok=True)
+        report = register_files(pair.files, parameters, device)
+    except Exception as error:
+        expected = isinstance(error, MedKernelsError | OSError | MemoryError)
+        return {"status": "failed", "message": console.cause(error) if expected else repr(error)}
+    finally:
+        logger.removeHandler(logged)
+    figures = {name: round(getattr(report, name), 4) for name in FIGURES}
+    message = "; ".join([*logged.messages, *report.warnings])
+    return {"status": "doubtful" if report.warnings else "done", "message": message, "device": report.device, **figures}
+
+
+class _ThreadLog(logging.Handler):
+    def __init__(self) -> None:
+        super().__init__(logging.WARNING)
+        self.messages: list[str] = []
+        self._thread = threading.get_ident()
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if record.thread == self._thread:
+            self.messages.append(record.getMessage())
+
+
+def _here(
+    pairs: list[Pair], parameters: RegistrationParameters, device: str
+) -> Generator[tuple[Pair, Outcome], None, None]:
+    for pair in pairs:
+        yield pair, register_pair(pair, parameters, device)
+
+
+def _on_cluster(
+    pairs: list[Pair], parameters: RegistrationParameters, device: str, scheduler: str
+) -> Generator[tuple[Pair, Outcome], None, None]:
+    try:
+        import distributed
+    except ImportError:
+        raise InputError("--scheduler needs Dask: pip install distributed") from None
+    try:
+        client = distributed.Client(scheduler, timeout=CONNECT_SECONDS, set_as_default=False)
+    except (OSError, ValueError):
+        raise InputError(f"no Dask scheduler answers at {scheduler}") from None
+    with client:
+        if not client.nthreads():
+            console.say("Waiting for the cluster's first worker")
+        futures = {client.submit(register_pair, pair, parameters, device, pure=False): pair for pair in pairs}
+        for future in distributed.as_completed(futures, loop=client.loop):
+            try:
+                outcome = future.result()
+            except Exception as error:  # a killed worker, or one without MedKernels
+                outcome = {"status": "failed", "message": f"the cluster could not run it: {error!r}"}
+            yield futures[future], outcome
+
+
+def _read_pairs(table: Path, parameters: RegistrationParameters) -> list[Pair]:
+    known, pairs = [*INPUTS, *OUTPUTS], []
+    for line, cells in read_table(table, ("fixed", "moving")):
+        # Other columns are the user's own, unless they look like a slip for one of ours.
+        for name in cells.keys() - set(known):
+            if meant := difflib.get_close_matches(name, known, cutoff=0.85):
+                raise InputError(f"{table} has a column {name!r}: did you mean {meant[0]}?")
+        names = [cells.get(side, "") for side in ("fixed", "moving")]
+        if "transform" not in cells:
+            stem = "-".join(Path(name).name.split(".")[0] for name in names)
+            given = [cells.get(name) for name in INPUTS]
+            cells["transform"] = f"{table.stem}-transforms/{stem}-{_digest(given)[:8]}.h5"
+        files = {name: str(table.parent / Path(cells[name]).expanduser()) for name in known if name in cells}
+        stamps = []
+        with contextlib.suppress(InputError, OSError):  # it fails with its cause when its turn comes
+            stamps = [(file.stat().st_size, file.stat().st_mtime_ns) for file in input_files(files)]
+        pairs.append(Pair(line, files, _digest([[cells[name] for name in files], list(files), stamps, parameters])))
+    if not pairs:
+        raise InputError(f"{table} lists no pairs")
+    return pairs
+
+
+def _digest(value: object) -> str:
+    return hashlib.sha256(ascii(value).encode()).hexdigest()[:24]
+
+
+def _check_clashes(pairs: list[Pair], table: Path, summary: Path) -> None:
+    owners = {identity(table): "the table itself", identity(summary): "the summary"}
+    for pair in pairs:
+        for name in INPUTS.keys() & pair.files.keys():
+            owners[identity(split_choice(pair.files[name])[0])] = f"an input of line {pair.line}"
+    for pair in pairs:
+        for path in (Path(pair.files[name]) for name in OUTPUTS if name in pair.files):
+            if identity(path) in owners:
+                raise InputError(f"line {pair.line} of {table} would overwrite {path}, {owners[identity(path)]}")
+            owners[identity(path)] = f"an output of line {pair.line}"
+
+
+def _finished_before(pairs: list[Pair], summary: Path) -> dict[int, Outcome]:
+    rows = [cells for _, cells in read_table(summary, ("status", "fingerprint"))] if summary.exists() else []
+    done = {row.get("fingerprint"): row for row in rows if row.get("status") in ("done", "doubtful")}
+    return {
+        pair.line: dict(done[pair.fingerprint])
+        for pair in pairs
+        if pair.fingerprint in done and all(Path(pair.files[name]).exists() for name in OUTPUTS if name in pair.files)
+    }

@@ -1,0 +1,80 @@
+"""Registers one pair of files, for the command and for each row of a batch."""
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from medkernels.cli.flags import chosen_device, flag
+from medkernels.errors import InputError
+from medkernels.io import Outputs, read_transform, read_volume, transforms, write_transform, write_volume
+from medkernels.io.outputs import whole_file
+from medkernels.io.paths import require_extension
+from medkernels.io.volumes import check_format, source_files
+from medkernels.progress import Progress, silent
+from medkernels.registration import RegistrationParameters, Report, register
+
+INPUTS = {
+    "fixed": "the image that stays: a file or a DICOM folder",
+    "moving": "the image to bring onto it",
+    "fixed_mask": "where the fixed image counts",
+    "moving_mask": "where the moving image counts",
+    "initial": "an ITK transform to start from",
+    "labels": "a label map of the moving image, to carry across",
+}
+OUTPUTS = {
+    "transform": "the transform from fixed to moving points (.h5 or .tfm)",
+    "warped": "the moving image on the fixed grid",
+    "warped_labels": "the labels on the fixed grid",
+    "inverse": "the transform from moving to fixed points (.h5 or .tfm)",
+    "displacement": "moving point minus fixed point, in LPS millimetres",
+    "jacobian": "the Jacobian determinant",
+    "report": "the report, as JSON",
+}
+
+
+def input_files(files: Mapping[str, str]) -> list[Path]:
+    return [file for name in INPUTS if name in files for file in source_files(files[name])]
+
+
+def register_files(
+    files: Mapping[str, str], parameters: RegistrationParameters, device_choice: str, progress: Progress = silent
+) -> Report:
+    """`files` holds paths under the names in `INPUTS` and `OUTPUTS`."""
+    if ("labels" in files) != ("warped_labels" in files):
+        raise InputError(f"{flag('labels')} and {flag('warped_labels')} go together")
+    device = chosen_device(device_choice)
+    with Outputs(input_files(files)) as outputs:
+        drafts = {name: outputs.draft(files[name]) for name in OUTPUTS if name in files}
+        for name in drafts.keys() & {"transform", "inverse"}:
+            require_extension(Path(files[name]), transforms.WRITABLE)
+        fixed, moving = read_volume(files["fixed"]), read_volume(files["moving"])
+        grids = {"fixed_mask": fixed, "moving_mask": moving, "labels": moving}
+        given: dict[str, Any] = {name: read_volume(files[name], like=grids[name]) for name in grids if name in files}
+        labels = given.pop("labels", moving)
+        types = {"warped": moving.array.dtype, "warped_labels": labels.array.dtype, "displacement": np.float32}
+        for name in drafts.keys() & {*types, "jacobian"}:
+            check_format(drafts[name], fixed, types.get(name, np.float32), is_vector=name == "displacement")
+        if "initial" in files:
+            given["initial"] = read_transform(files["initial"])
+        result = register(fixed, moving, parameters=parameters, device=device, progress=progress, **given)
+        writers = {
+            "transform": lambda path: write_transform(path, result.transform.to_sitk()),
+            "warped": lambda path: write_volume(path, result.warped),
+            "warped_labels": lambda path: write_volume(path, result.warp_labels(labels)),
+            "inverse": lambda path: write_transform(path, result.inverse_to_sitk()),
+            "displacement": lambda path: write_volume(path, result.displacement_field()),
+            "jacobian": lambda path: write_volume(path, result.jacobian_determinant()),
+            "report": lambda path: _write_report(path, result.report, parameters),
+        }
+        for name, draft in drafts.items():
+            writers[name](draft)
+    return result.report
+
+
+def _write_report(path: Path, report: Report, parameters: RegistrationParameters) -> None:
+    with whole_file(path) as draft:
+        content = {"format": 1, "parameters": vars(parameters), **report.as_dict()}
+        draft.write_text(json.dumps(content, indent=1) + "\n", encoding="utf-8")

@@ -1,0 +1,47 @@
+"""Register a moving image to a fixed one, or a whole cohort of pairs."""
+
+import argparse
+
+from medkernels.cli import console, flags
+from medkernels.cli.batch import run_batch
+from medkernels.cli.pair import INPUTS, OUTPUTS, register_files
+from medkernels.errors import InputError
+from medkernels.registration import PRESETS, RegistrationParameters
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    for name, text in INPUTS.items():
+        if name in ("fixed", "moving"):
+            parser.add_argument(name, nargs="?", metavar=name.upper(), help=text)
+        else:
+            parser.add_argument(flags.flag(name), metavar="FILE", help=text)
+    group = parser.add_argument_group("outputs (at least one)")
+    for name, text in OUTPUTS.items():
+        group.add_argument(flags.flag(name), metavar="OUT", help=text)
+    group = parser.add_argument_group("cohorts")
+    group.add_argument(
+        "--batch", metavar="PAIRS.csv", help="a table with the columns fixed and moving, and any other file named above"
+    )
+    group.add_argument("--scheduler", metavar="ADDRESS", help="run the batch on this Dask cluster")
+    flags.add_parameters(parser, RegistrationParameters, PRESETS)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    parameters = flags.chosen_parameters(arguments, RegistrationParameters)
+    files = {name: path for name in (*INPUTS, *OUTPUTS) if (path := getattr(arguments, name))}
+    if arguments.batch:
+        if files:
+            raise InputError(f"with --batch, {next(iter(files))} is a column of the table, not an argument")
+        return run_batch(arguments.batch, parameters, arguments.device, arguments.scheduler)
+    if arguments.scheduler:
+        raise InputError("--scheduler needs --batch")
+    if "moving" not in files:
+        raise InputError("give FIXED and MOVING, or --batch")
+    if not files.keys() & OUTPUTS.keys():
+        raise InputError("name at least one output, such as --transform OUT.h5")
+    with console.progress_bar() as progress:
+        report = register_files(files, parameters, arguments.device, progress)
+    console.warn(report.warnings)
+    for line in str(report).splitlines():
+        console.say(line)
+    return 0
