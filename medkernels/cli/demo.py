@@ -79,12 +79,9 @@ def _register(device: Device) -> tuple[str, Panels]:
     start, end = (
         _grey(volume.array, pair.moving.array) for volume in (resample(pair.moving, pair.fixed), result.warped)
     )
-    panels = {
-        "Fixed": fixed,
-        "Moving": start,
-        "Before": np.dstack([fixed, start, fixed]),
-        "After": np.dstack([fixed, end, fixed]),
-    }
+    squares = (np.indices(fixed.shape) * 6 // len(fixed)).sum(axis=0) % 2 == 0
+    panels = {"Fixed": fixed, "Moving": start}
+    panels |= {"Checkerboard, before": np.where(squares, fixed, start), "After": np.where(squares, fixed, end)}
     return f"landmark error from {before:.2f} to {pair.error_mm(result.transform):.2f} mm; {seconds:.3f} s", panels
 
 

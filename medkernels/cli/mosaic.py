@@ -8,12 +8,13 @@ from typing import Any
 
 import numpy as np
 
+import medkernels
 from medkernels.cli import console, flags
 from medkernels.errors import InputError
 from medkernels.io import Frames, Outputs, read_calibration, read_frames, read_picture, write_picture, write_poses
 from medkernels.io.paths import require_extension
 from medkernels.io.pictures import PICTURES
-from medkernels.mosaic import PRESETS, Mosaicker, MosaicParameters, MosaicResult
+from medkernels.mosaic import PRESETS, MosaicParameters, MosaicResult
 from medkernels.progress import span
 
 TRACKING_SHARE = 0.9  # of the progress bar; the final adjustment and redraw take the rest
@@ -47,7 +48,7 @@ def run(arguments: argparse.Namespace) -> int:
             optics |= {"camera_matrix": calibration.camera_matrix, "distortion": calibration.distortion}
             size = calibration.size
         start = time.perf_counter()
-        result = _stitch(Mosaicker(parameters=parameters, device=device, **optics), frames, size)
+        result = _stitch(medkernels.Mosaicker(parameters=parameters, device=device, **optics), frames, size)
         seconds = time.perf_counter() - start
         if not result.maps:
             raise InputError(f"none of the {len(result.statuses)} frames of {arguments.input} shows anything to track")
@@ -76,7 +77,7 @@ def _read_mask(path: str) -> np.ndarray:
     return grey > grey.max() / 2  # JPEG leaves ripples round the edge
 
 
-def _stitch(mosaicker: Mosaicker, frames: Frames, calibrated_size: tuple[int, int] | None) -> MosaicResult:
+def _stitch(mosaicker: "medkernels.Mosaicker", frames: Frames, calibrated_size: tuple[int, int] | None) -> MosaicResult:
     with console.progress_bar() as progress:
         for index, frame in enumerate(frames):
             if calibrated_size and calibrated_size != frame.shape[1::-1]:

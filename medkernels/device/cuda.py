@@ -55,6 +55,11 @@ class CudaDevice(Device):
         """Device memory kept for reuse."""
         return sum(lane.memory.idle_bytes for lane in self._lanes)
 
+    @property
+    def used_bytes(self) -> int:
+        """Device memory that arrays hold."""
+        return sum(lane.memory.used_bytes for lane in self._lanes)
+
     def release_memory(self) -> None:
         """Give back all memory that no array uses, for other programs' sake."""
         gc.collect()
