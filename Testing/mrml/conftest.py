@@ -1,0 +1,22 @@
+"""These tests run on the real MRML of the slicer-core package, without Qt or an application."""
+
+import importlib.util
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[2]
+
+if importlib.util.find_spec("slicer_core") is None:
+    collect_ignore_glob = ["test_*.py"]
+
+
+@pytest.fixture(autouse=True)
+def scene(monkeypatch):
+    import slicer
+
+    fresh = slicer.vtkMRMLScene()
+    monkeypatch.setattr(slicer, "mrmlScene", fresh, raising=False)
+    for module in ("UncertaintyNC", "NonRigidMIReg", "FetoMosaic"):
+        monkeypatch.syspath_prepend(ROOT / module)
+    return fresh

@@ -1,0 +1,96 @@
+"""Arrays to and from the voxels of volume nodes, without copying them."""
+
+from typing import Any
+
+import numpy as np
+import slicer
+import vtk
+from vtk.util.numpy_support import numpy_to_vtk, vtk_to_numpy
+
+from medkernels.mrml.geometry import ras_from_ijk
+from medkernels.mrml.nodes import SCALAR_VOLUME, add_node
+from medkernels.volume import Volume
+
+# Enough voxels to fix a percentile, and few enough to sort in a few milliseconds.
+WINDOW_SAMPLES = 100_000
+
+
+def voxels(image: Any) -> np.ndarray:
+    """A [k, j, i] or [k, j, i, component] view of a vtkImageData, which keeps the memory alive."""
+    flat = vtk_to_numpy(image.GetPointData().GetScalars())
+    return flat.reshape(image.GetDimensions()[::-1] + flat.shape[1:])
+
+
+def has_voxels(image: Any) -> bool:
+    """Whether `image` is a vtkImageData that holds something."""
+    return image is not None and image.GetNumberOfPoints() > 0 and image.GetPointData().GetScalars() is not None
+
+
+def image_data(array: np.ndarray) -> Any:
+    """A vtkImageData over the memory of a [k, j, i] or [k, j, i, component] array."""
+    if array.dtype == bool:
+        array = array.view(np.uint8)
+    image = vtk.vtkImageData()
+    image.SetDimensions(array.shape[2::-1])
+    image.GetPointData().SetScalars(numpy_to_vtk(np.ascontiguousarray(array).reshape(-1, *array.shape[3:])))
+    return image
+
+
+def write_volume(
+    node: Any, volume: Volume, window: tuple[float, float] | None = None, *, spatial: bool = False
+) -> None:
+    """Give `node` the voxels and the place in the world of `volume`, whose memory it then owns.
+
+    `window` is the range to display, and spares Slicer a histogram of every voxel on the main thread.
+    `spatial` marks vectors that `flip_vectors` has turned to RAS, which Slicer turns back when it saves them.
+    """
+    if node.GetScene() is not None:
+        node.CreateDefaultDisplayNodes()
+    if window is not None:
+        set_window(node, window)
+    with slicer.util.NodeModify(node):
+        if volume.is_vector:
+            node.SetVoxelVectorType(node.VoxelVectorTypeSpatial if spatial else node.VoxelVectorTypeUndefined)
+        node.SetAndObserveTransformNodeID(None)
+        node.SetIJKToRASMatrix(slicer.util.vtkMatrixFromArray(ras_from_ijk(volume)))
+        node.SetAndObserveImageData(image_data(volume.array))
+
+
+def add_volume(name: str, volume: Volume, window: tuple[float, float] | None = None) -> Any:
+    """A new scalar volume node."""
+    node = add_node(SCALAR_VOLUME, name)
+    write_volume(node, volume, window or sample_window(volume.array))
+    return node
+
+
+def flip_vectors(vectors: Volume) -> Volume:
+    """Turn a field of vectors from LPS to RAS, in place."""
+    vectors.array[..., :2] *= -1
+    return vectors
+
+
+def set_window(node: Any, window: tuple[float, float]) -> None:
+    """Display `node` from the first value to the second, if it is a node that has a window."""
+    display = node.GetDisplayNode()
+    if display is None or not display.IsA("vtkMRMLScalarVolumeDisplayNode"):
+        return
+    with slicer.util.NodeModify(display):
+        display.SetAutoWindowLevel(False)
+        display.SetWindowLevelMinMax(*window)
+
+
+def window_of(node: Any) -> tuple[float, float]:
+    """The range that `node` is displayed with, or a sensible one if it has never been displayed."""
+    display = node.GetDisplayNode()
+    if display is None or not display.IsA("vtkMRMLScalarVolumeDisplayNode") or display.GetAutoWindowLevel():
+        return sample_window(voxels(node.GetImageData()))
+    return display.GetWindowLevelMin(), display.GetWindowLevelMax()
+
+
+def sample_window(array: np.ndarray) -> tuple[float, float]:
+    """A range that shows all but the most extreme finite values."""
+    picks = np.random.default_rng(0).integers(array.size, size=min(array.size, WINDOW_SAMPLES))
+    sample = array.flat[picks].astype(np.float64)
+    sample = sample[np.isfinite(sample)]
+    low, high = np.percentile(sample, [0.5, 99.5]).tolist() if sample.size else (0.0, 0.0)
+    return (low, high) if high > low else (low, low + 1)

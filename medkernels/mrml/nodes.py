@@ -1,0 +1,105 @@
+"""Checks the nodes that a caller gave, and creates those that were left out."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import slicer
+
+from medkernels.errors import InputError
+
+SCALAR_VOLUME = "vtkMRMLScalarVolumeNode"
+VECTOR_VOLUME = "vtkMRMLVectorVolumeNode"
+LABEL_MAP = "vtkMRMLLabelMapVolumeNode"
+SEGMENTATION = "vtkMRMLSegmentationNode"
+TRANSFORM = "vtkMRMLTransformNode"
+SEQUENCE = "vtkMRMLSequenceNode"
+TABLE = "vtkMRMLTableNode"
+MODEL = "vtkMRMLModelNode"
+
+
+def require(node: Any, role: str, *classes: str) -> None:
+    """Refuse anything but a node of one of `classes`."""
+    if node is None:
+        raise InputError(f"choose the {role}")
+    if not (isinstance(node, slicer.vtkMRMLNode) and any(node.IsA(name) for name in classes)):
+        raise InputError(f"the {role} must be a {' or '.join(classes)}, not a {type(node).__name__}")
+
+
+class Outputs:
+    """The outputs that a caller asked for: names, or a mapping from names to the nodes to overwrite (None for new).
+
+    `kinds` gives each possible name its node class, and the words that end the name of a new node.
+    """
+
+    def __init__(self, asked: Any, kinds: Mapping[str, tuple[str, str]], stem: str, inputs: Iterable[Any]) -> None:
+        if not isinstance(asked, Mapping):
+            asked = dict.fromkeys(asked if isinstance(asked, Iterable) and not isinstance(asked, str) else [asked])
+        if not asked:
+            raise InputError(f"ask for at least one output: {', '.join(kinds)}")
+        self.nodes = dict(asked)
+        self._kinds = kinds
+        self._stem = stem
+        taken = list(inputs)
+        for name, node in self.nodes.items():
+            if not isinstance(name, str) or name not in kinds:
+                raise InputError(f"there is no output {name!r}; the outputs are {', '.join(kinds)}")
+            if node is None:
+                continue
+            class_name = kinds[name][0]
+            require(node, f"{name} output", class_name)
+            # To MRML, label maps and vector volumes are kinds of scalar volume.
+            if class_name == SCALAR_VOLUME and node.GetClassName() != class_name:
+                raise InputError(f"the {name} output must be a {class_name}, not a {node.GetClassName()}")
+            if node in taken:
+                raise InputError(f'"{node.GetName()}" cannot be the {name} output: it is an input or another output')
+            taken.append(node)
+
+    def __contains__(self, name: str) -> bool:
+        return name in self.nodes
+
+    def node(self, name: str) -> Any:
+        """The node to write, which is added to the scene now if the caller gave none."""
+        if self.nodes[name] is None:
+            class_name, ending = self._kinds[name]
+            self.nodes[name] = add_node(class_name, f"{self._stem} {ending}")
+        return self.nodes[name]
+
+
+def add_node(class_name: str, name: str) -> Any:
+    """A new node in the scene, whose name is numbered if it is taken."""
+    scene = slicer.mrmlScene
+    is_taken = scene.GetFirstNodeByName(name) is not None
+    return scene.AddNewNodeByClass(class_name, scene.GenerateUniqueName(name) if is_taken else name)
+
+
+def scalar_volumes() -> list[Any]:
+    """The scene's plain volumes that hold an image, the oldest first."""
+    volumes = (node for node in slicer.mrmlScene.GetNodes() if node.GetClassName() == SCALAR_VOLUME)
+    return [node for node in volumes if not node.GetHideFromEditors() and node.GetImageData() is not None]
+
+
+def helper_node(class_name: str, key: str) -> Any:
+    """The node that exists only to draw `key`: made on first use, hidden from selectors, and never saved."""
+    node = find_helper(key)
+    if node is None:
+        node = getattr(slicer, class_name)()
+        node.SetName(key)
+        node.SetAttribute("MedKernels.Helper", key)
+        node.SetHideFromEditors(True)
+        node.SetSaveWithScene(False)
+        slicer.mrmlScene.AddNode(node)
+        if node.IsA("vtkMRMLDisplayableNode"):
+            node.CreateDefaultDisplayNodes()
+            node.GetDisplayNode().SetSaveWithScene(False)
+    return node
+
+
+def find_helper(key: str) -> Any:
+    """The helper node of `key`, or None."""
+    return next((node for node in slicer.mrmlScene.GetNodes() if node.GetAttribute("MedKernels.Helper") == key), None)
+
+
+def remove_helper(key: str) -> None:
+    """Free what the helper node of `key` holds."""
+    if (node := find_helper(key)) is not None:
+        slicer.mrmlScene.RemoveNode(node)
