@@ -1,0 +1,125 @@
+"""The video beside the map, with the path of the scope and the outline of its view."""
+
+from typing import Any
+
+import numpy as np
+import slicer
+from slicer.i18n import tr as _
+
+from FetoMosaicLib.plane import Plane
+from FetoMosaicLib.session import Update
+from medkernels.mrml import images, sequences
+from medkernels.mrml.nodes import MODEL, SCALAR_VOLUME, VECTOR_VOLUME, find_helper, helper_node, remove_helper
+from medkernels.ui.views import Layout
+
+VIEWS = Layout(7103, "FetoMosaic", {"Video": _("Video"), "Map": _("Map")}, linked=False)
+DRAFT_MAP = "FetoMosaic map so far"
+DRAFT_PATH = "FetoMosaic path so far"
+OUTLINE = "FetoMosaic current view"
+FRAMES = {2: (SCALAR_VOLUME, "FetoMosaic grey frame"), 3: (VECTOR_VOLUME, "FetoMosaic frame")}
+PATH_COLOR = (0.2, 0.7, 1.0)
+OUTLINE_COLOR = (0.3, 1.0, 0.3)
+
+
+def showRecording(sequence: Any, poses: Any) -> tuple[Any, Any]:
+    """Put the poses in the video's browser. Returns the nodes that show the current frame and the current pose."""
+    browser = sequences.play_together(sequence, *filter(None, [poses]))
+    slicer.modules.sequences.logic().UpdateProxyNodesFromSequences(browser)
+    slicer.modules.sequences.showSequenceBrowser(browser)
+    return browser.GetProxyNode(sequence), poses and browser.GetProxyNode(poses)
+
+
+def showFinished(video: Any, mosaic: Any, path: Any, fit: bool) -> None:
+    """Any of the nodes may be None. Without `video`, the last frame of a file stays in view."""
+    removeDrafts()
+    _showPicture("Video", video or next(filter(None, (find_helper(key) for _class, key in FRAMES.values())), None), fit)
+    _showPicture("Map", mosaic, fit)
+    _showOnlyPath(path)
+
+
+def showFieldOfView(video: Any, outline: np.ndarray, pose: Any) -> None:
+    """Outline the view on the map under a transform node, so that it follows playback."""
+    node = _drawOutline(Plane(video), outline)
+    node.SetAndObserveTransformNodeID(pose.GetID())
+
+
+def removeDrafts() -> None:
+    """Free what was drawn only while frames came."""
+    for key in (DRAFT_MAP, DRAFT_PATH, OUTLINE):
+        remove_helper(key)
+
+
+class GrowingMap:
+    """Draws a session's updates. Only the changed rectangle is copied into the picture that the node shows."""
+
+    def __init__(self, plane: Plane) -> None:
+        self._plane = plane
+        self._canvas: np.ndarray | None = None
+        self._canvasFromMap = np.eye(3)
+        self._shownImage: Any = None
+
+    def draw(self, update: Update, mapNode: Any = None, videoNode: Any = None) -> None:
+        """Without nodes of the user's, helpers show the map and the frame."""
+        mapNode = mapNode or helper_node(VECTOR_VOLUME, DRAFT_MAP)
+        if (patch := update.patch) is not None and patch.whole:
+            self._canvas, self._canvasFromMap, self._shownImage = patch.image.copy(), patch.canvas_from_map, None
+        elif patch is not None and self._canvas is not None:
+            rows, columns = patch.image.shape[:2]
+            self._canvas[patch.top : patch.top + rows, patch.left : patch.left + columns] = patch.image
+        isNew = self._shownImage is None or self._shownImage is not mapNode.GetImageData()
+        if self._canvas is not None and isNew:
+            self._plane.writePicture(mapNode, self._canvas, self._canvasFromMap)
+            self._shownImage = mapNode.GetImageData()
+        elif patch is not None:
+            slicer.util.arrayFromVolumeModified(mapNode)
+        if not VIEWS.is_shown:
+            return
+        if videoNode is None:
+            videoNode = helper_node(*FRAMES[update.frame.ndim])
+            self._plane.writePicture(videoNode, update.frame)
+        if VIEWS.background("Video") is not videoNode:
+            _showPicture("Video", videoNode, True)
+        if isNew or VIEWS.background("Map") is not mapNode:
+            _showPicture("Map", mapNode, True)
+        isFirst = find_helper(DRAFT_PATH) is None
+        self._plane.writeLine(helper_node(MODEL, DRAFT_PATH), update.path)
+        if isFirst:
+            _showOnlyPath(find_helper(DRAFT_PATH))
+        outline = update.placement.outline
+        _drawOutline(self._plane, np.empty((0, 2)) if outline is None else outline)
+
+
+def _showPicture(key: str, node: Any, fit: bool) -> None:
+    VIEWS.set_layers(key, node)
+    if fit and node is not None and images.has_voxels(node.GetImageData()):
+        VIEWS.fit(key)
+
+
+def _showOnlyPath(path: Any) -> None:
+    viewId = VIEWS.view("Map").GetID()
+    for display in slicer.util.getNodesByClass("vtkMRMLModelDisplayNode"):
+        if display.GetViewNodeIDs() == (viewId,):
+            display.SetVisibility(False)
+    if path is not None:
+        _drawOnMap(path, PATH_COLOR, 1)
+
+
+def _drawOutline(plane: Plane, outline: np.ndarray) -> Any:
+    node = helper_node(MODEL, OUTLINE)
+    plane.writeLine(node, np.concatenate([outline, outline[:1]]))
+    _drawOnMap(node, OUTLINE_COLOR, 2)
+    return node
+
+
+def _drawOnMap(modelNode: Any, color: tuple[float, float, float], width: int) -> None:
+    modelNode.CreateDefaultDisplayNodes()
+    display = modelNode.GetDisplayNode()
+    if display.GetVisibility() and display.GetViewNodeIDs() == (VIEWS.view("Map").GetID(),):
+        return
+    with slicer.util.NodeModify(display):
+        display.SetViewNodeIDs([VIEWS.view("Map").GetID()])
+        display.SetSliceDisplayModeToProjection()
+        display.SetSliceIntersectionThickness(width)
+        display.SetColor(color)
+        display.SetVisibility2D(True)
+        display.SetVisibility(True)

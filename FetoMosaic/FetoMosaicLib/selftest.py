@@ -1,0 +1,147 @@
+"""Checks FetoMosaic in the real application, on video whose path is known."""
+
+import csv
+from typing import Any
+
+import numpy as np
+import slicer
+from slicer.util import arrayFromVolume
+
+from FetoMosaicLib.example import ExampleTask
+from FetoMosaicLib.outputs import MATRIX_COLUMNS
+from FetoMosaicLib.plane import Plane
+from medkernels.mosaic.homography import transform
+from medkernels.mrml import geometry, sequences
+from medkernels.mrml.nodes import VECTOR_VOLUME, add_node
+from medkernels.mrml.tables import read_column
+from medkernels.ui import selftest
+
+FRAMES = 30
+SIZE = 192
+GOOD_PIXELS = 1.5
+
+
+class FetoMosaicTest(selftest.PanelTest):
+    def chooseInputs(self) -> None:
+        self.sequence, self.truth = ExampleTask(frames=FRAMES, size=SIZE, turns=0.7).run()
+        self.ui.sequenceSelector.setCurrentNode(self.sequence)
+        self.panel.optionsForm.editors["max_canvas"].value = 4096
+
+    def inputNode(self) -> Any:
+        return self.ui.sequenceSelector.currentNode()
+
+    def outputNode(self) -> Any:
+        return self.ui.mosaicSelector.currentNode()
+
+    def posesInTable(self) -> np.ndarray:
+        table = self.ui.tableSelector.currentNode()
+        return np.transpose([read_column(table, name) for name in MATRIX_COLUMNS]).reshape(-1, 3, 3)
+
+    def test_applyPlacesEveryFrameAndShowsTheMap(self) -> None:
+        self.chooseInputs()
+        self.press(self.ui.applyButton)
+        self.assertLess(self.truth.errors(self.posesInTable()).mean(), GOOD_PIXELS)
+        self.assertGreater(arrayFromVolume(self.outputNode()).any(axis=-1).sum(), 1.2 * self.truth.mask.sum())
+        self.assertEqual(self.ui.pathSelector.currentNode().GetPolyData().GetNumberOfPoints(), FRAMES)
+        self.assertShown("Map", self.outputNode())
+        self.assertShown("Video", sequences.proxy_of(self.sequence))
+
+    def test_eachPoseLaysItsFrameOnTheMap(self) -> None:
+        self.chooseInputs()
+        self.press(self.ui.applyButton)
+        middle = np.array([[SIZE / 2, SIZE / 2]])
+        expected = transform(self.posesInTable()[-1], middle)[0]
+        for _ in ("as written", "reopened"):
+            poses, frame = self.ui.posesSelector.currentNode(), self.inputNode().GetNthDataNode(FRAMES - 1)
+            pose = poses.GetDataNodeAtValue(self.inputNode().GetNthIndexValue(FRAMES - 1))
+            steps = self.outputNode().GetRASToIJKMatrix, pose.GetMatrixTransformToParent, frame.GetIJKToRASMatrix
+            found = np.linalg.multi_dot([geometry.read_matrix(step) for step in steps]) @ [*middle[0], 0, 1]
+            np.testing.assert_allclose(found[:2], expected, rtol=0, atol=0.05)
+            self.saveAndReopen()
+
+    def test_videoFileInAndExportOut(self) -> None:
+        import av
+
+        from medkernels.io import read_picture
+
+        self.chooseInputs()
+        path = self.folder / "scope é 1.mkv"
+        with av.open(str(path), "w") as container:
+            stream: Any = container.add_stream("ffv1", rate=25, width=SIZE, height=SIZE, pix_fmt="bgr0")
+            for frame in self.truth:
+                container.mux(stream.encode(av.VideoFrame.from_ndarray(frame, format="rgb24")))
+            container.mux(stream.encode())
+        self.choose(self.ui.sourceComboBox, 1)
+        self.ui.videoPathEdit.currentPath = str(path)
+        self.press(self.ui.applyButton)
+        self.assertEqual(self.outputNode().GetName(), "scope é 1 mosaic")
+        self.saveAndReopen()
+        self.assertTrue(self.ui.exportButton.enabled)
+        self.panel.export(self.folder / "map.png")
+        self.waitUntilIdle()
+        np.testing.assert_array_equal(read_picture(self.folder / "map.png"), arrayFromVolume(self.outputNode())[0])
+        with (self.folder / "map.csv").open() as file:
+            poses = np.array([[row[name] for name in MATRIX_COLUMNS] for row in csv.DictReader(file)], float)
+        self.assertLess(self.truth.errors(poses.reshape(-1, 3, 3)).mean(), GOOD_PIXELS)
+
+    def test_liveStartPauseResumeAndReset(self) -> None:
+        camera = self.startLive()
+        for number in range(1, FRAMES):
+            if number == FRAMES // 2:
+                self.press(self.ui.pauseButton, idleFirst=False)
+                self.assertEqual(self.ui.posesSelector.currentNode().GetNumberOfDataNodes(), number)
+                self.assertFalse(self.ui.advancedSection.enabled)
+                self.ui.startButton.click()
+            self.send(camera, number)
+        self.waitUntil(lambda: "frames a second" in self.ui.statusLabel.text)
+        self.assertShown("Map", self.outputNode())
+        self.assertShown("Video", camera)
+        self.press(self.ui.pauseButton, idleFirst=False)
+        self.assertLess(self.truth.errors(self.posesInTable()).mean(), GOOD_PIXELS)
+        finished = self.outputNode()
+        self.press(self.ui.resetButton)
+        self.assertIsNone(self.outputNode())
+        self.assertIsNotNone(finished.GetImageData())
+        self.assertTrue(self.ui.advancedSection.enabled)
+
+    def test_liveDropsFramesRatherThanLag(self) -> None:
+        camera = self.startLive()
+        frames = [self.truth[number % 3] for number in range(100)]
+        for frame in frames:
+            slicer.util.updateVolumeFromArray(camera, frame[None])
+        live = self.panel.live
+        self.waitUntil(lambda: len(live.session.indexValues) + live.feed.dropped == 1 + len(frames))
+        self.assertGreater(live.feed.dropped, 0)
+        slicer.mrmlScene.RemoveNode(camera)
+        self.waitUntilIdle()
+        self.assertIsNone(self.panel.live)
+
+    def test_liveFollowsSequencePlayback(self) -> None:
+        self.chooseInputs()
+        self.choose(self.ui.sourceComboBox, 3)
+        self.ui.liveSelector.setCurrentNode(sequences.proxy_of(self.sequence))
+        self.waitUntilIdle()
+        self.ui.startButton.click()
+        for count in range(1, 6):
+            self.waitUntil(lambda count=count: len(self.panel.live.session.indexValues) >= count)  # type: ignore[misc]
+            sequences.browser_of(self.sequence).SelectNextItem()
+        self.waitUntil(lambda: len(self.panel.live.session.indexValues) >= 6)
+        self.press(self.ui.pauseButton, idleFirst=False)
+        self.assertEqual(read_column(self.ui.tableSelector.currentNode(), "status"), ["tracked"] * 6)
+
+    def startLive(self) -> Any:
+        """Start on a volume that holds the first frame, and return it."""
+        self.chooseInputs()
+        camera = add_node(VECTOR_VOLUME, "Camera")
+        Plane().writePicture(camera, self.truth[0])
+        self.choose(self.ui.sourceComboBox, 3)
+        self.ui.liveSelector.setCurrentNode(camera)
+        self.waitUntilIdle()
+        self.ui.startButton.click()
+        self.waitUntil(lambda: self.panel.live is None or self.panel.live.session.indexValues)
+        return camera
+
+    def send(self, camera: Any, number: int) -> None:
+        """Show a frame, and wait until it has been taken."""
+        slicer.util.updateVolumeFromArray(camera, self.truth[number][None])
+        self.waitUntil(lambda: self.panel.runner.task is None or len(self.panel.live.session.indexValues) > number)

@@ -1,0 +1,118 @@
+"""A mosaic in the making, and what the main thread may see of it."""
+
+import collections
+import dataclasses
+import time
+from typing import Any
+
+import numpy as np
+
+from FetoMosaicLib.plane import Plane
+from medkernels.errors import InputError
+from medkernels.mosaic import FrameResult, MosaicPatch, MosaicResult
+from medkernels.mosaic.homography import transform
+from medkernels.mrml import geometry
+from medkernels.mrml.masks import Mask
+from medkernels.progress import Progress
+
+# While frames come, only the end of the path is drawn, so that a redraw costs the same after an hour.
+PATH_FRAMES = 2000
+
+
+@dataclasses.dataclass(frozen=True)
+class Update:
+    """The newest frame, and how the map changed since the last update. `path` is in map coordinates."""
+
+    frame: np.ndarray
+    placement: FrameResult
+    patch: MosaicPatch | None
+    path: np.ndarray
+
+
+class Session:
+    """Made on the main thread. After that, `takeUpdate` is the main thread's and all else the worker's."""
+
+    def __init__(
+        self,
+        videoNode: Any = None,
+        *,
+        placedAs: Any = None,
+        maskNode: Any = None,
+        maskSegment: str = "",
+        calibrationPath: Any = None,
+        **options: Any,
+    ) -> None:
+        self.plane = Plane(videoNode)
+        self.maskNode = maskNode
+        self.indexValues: list[str] = []
+        self.frameShape: tuple[int, ...] = ()
+        self.fieldOfView: np.ndarray | None = None
+        """The outline of the view, in a frame's pixels."""
+        self._mask = Mask(maskNode, "mask", maskSegment) if maskNode is not None or maskSegment else None
+        shown = placedAs or videoNode
+        self._worldFromLocal = np.eye(4) if shown is None else geometry.linear_part(geometry.world_from_local(shown))
+        self._calibrationPath = calibrationPath
+        self._options = options
+        self._mosaicker: Any = None
+        self._path: collections.deque[tuple[int | None, Any]] = collections.deque(maxlen=PATH_FRAMES)
+        self._unseen: tuple[np.ndarray, FrameResult] | None = None
+        self._update: Update | None = None
+        self._offeredAt = 0.0
+
+    def add(self, frame: np.ndarray, indexValue: str) -> FrameResult:
+        """Place and paint a frame."""
+        if self._mosaicker is None:
+            self._mosaicker = self._makeMosaicker(frame.shape[:2])
+            self.frameShape = frame.shape
+        placement: FrameResult = self._mosaicker.add(frame)
+        self.indexValues.append(indexValue)
+        self._unseen = frame, placement
+        if placement.pose is not None and placement.outline is not None and self.fieldOfView is None:
+            self.fieldOfView = transform(np.linalg.inv(placement.pose), placement.outline)
+        self._path.append((placement.map, placement.pose))
+        return placement
+
+    def offerUpdate(self, everySeconds: float) -> None:
+        """Copy back what changed, unless the last update is recent or has not been taken."""
+        if self._unseen is None or self._update is not None or time.perf_counter() - self._offeredAt < everySeconds:
+            return
+        self._offeredAt = time.perf_counter()
+        (frame, placement), self._unseen = self._unseen, None
+        current = next((number for number, _ in reversed(self._path) if number is not None), -1)
+        missing = np.full((3, 3), np.nan)
+        poses = np.array([pose if number == current else missing for number, pose in self._path])
+        self._update = Update(frame, placement, self._mosaicker.changes(), self.centres(poses))
+
+    def takeUpdate(self) -> Update | None:
+        """What has not been drawn yet. Each update builds on the last, so none may be skipped."""
+        update = self._update
+        if update is not None:
+            self._update = None
+        return update
+
+    def finish(self, progress: Progress) -> MosaicResult | None:
+        """The adjusted maps, or None before the first frame. More frames may follow."""
+        return self._mosaicker and self._mosaicker.finish(progress=progress)
+
+    def centres(self, poses: np.ndarray) -> np.ndarray:
+        """Where (n, 3, 3) poses put the middle of the view."""
+        middle = np.zeros(2) if self.fieldOfView is None else self.fieldOfView.mean(axis=0)
+        return transform(poses, middle[None])[:, 0]
+
+    def _makeMosaicker(self, shape: tuple[int, ...]) -> Any:
+        from medkernels.io import read_calibration
+        from medkernels.mosaic import Mosaicker
+
+        optics: dict[str, Any] = {}
+        if self._mask is not None:
+            if self._worldFromLocal is None:
+                raise InputError("a mask cannot be used on video that lies under a non-linear transform")
+            grid = geometry.volume_at(np.empty((1, *shape), bool), self._worldFromLocal @ self.plane.rasFromPixel)
+            optics["mask"] = self._mask.on_grid(grid).array[0]
+        if self._calibrationPath:
+            calibration = read_calibration(self._calibrationPath)
+            if calibration.size not in (None, shape[::-1]):
+                sizes = ["x".join(map(str, size or ())) for size in (calibration.size, shape[::-1])]
+                raise InputError(f"the calibration is for frames of {sizes[0]}, but these are {sizes[1]}")
+            optics |= {"camera_matrix": calibration.camera_matrix, "distortion": calibration.distortion}
+        return Mosaicker(**optics, **self._options)

@@ -1,0 +1,266 @@
+"""The panel of FetoMosaic."""
+
+import collections
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import qt
+from slicer.i18n import tr as _
+
+from FetoMosaicLib import display
+from FetoMosaicLib.labels import optionRows, statusLabel
+from FetoMosaicLib.live import Feed, LiveTask
+from FetoMosaicLib.logic import FetoMosaicLogic
+from FetoMosaicLib.outputs import KINDS, ExportTask, MosaicTask
+from FetoMosaicLib.recording import RecordingTask
+from FetoMosaicLib.session import Session
+from medkernels.mosaic import PRESETS, MosaicParameters
+from medkernels.mrml import sequences
+from medkernels.mrml.nodes import Outputs
+from medkernels.mrml.task import Task
+from medkernels.ui.connectors import Choice, FilePath, Segment
+from medkernels.ui.options import OptionsForm, show_rows
+from medkernels.ui.panel import Panel
+
+OUTPUTS = {"mosaic": "mosaicVolume", "poses": "poseSequence", "table": "poseTable", "path": "pathModel"}
+
+
+class Live(NamedTuple):
+    """What lasts from Start to Reset, through any pauses."""
+
+    feed: Feed
+    session: Session
+
+
+class FetoMosaicWidget(Panel):
+    logicClass = FetoMosaicLogic
+    views = display.VIEWS
+    isWatched = True
+
+    def setupControls(self) -> dict[str, Any]:
+        ui = self.ui
+        self.live: Live | None = None
+        self._growingMap: display.GrowingMap | None = None
+        self._fieldOfView: Any = None
+        self._liveStatus = ""
+        ui.startButton.connect("clicked()", self.startLive)
+        ui.pauseButton.connect("clicked()", self.pauseLive)
+        ui.resetButton.connect("clicked()", self.resetLive)
+        ui.exportButton.connect("clicked()", self._askWhereToExport)
+        for signal in (ui.sourceComboBox.activated, ui.sequenceSelector.nodeActivated, ui.liveSelector.nodeActivated):
+            self.forgetOutputsOn(signal, *OUTPUTS.values())
+        for edit in (ui.videoPathEdit, ui.folderPathEdit):
+            self.forgetOutputsOn(edit.currentPathChanged, *OUTPUTS.values())
+        sources = {
+            "sequence": _("Sequence"),
+            "video": _("Video file"),
+            "folder": _("Folder of frames"),
+            "live": _("Live volume"),
+        }
+        layouts = ui.inputsSection.layout(), ui.optionsGroup.layout()
+        return {
+            "options": OptionsForm(MosaicParameters, *layouts, optionRows(), presets=[*PRESETS]),
+            "source": Choice(ui.sourceComboBox, sources),
+            "videoPath": FilePath(ui.videoPathEdit),
+            "folderPath": FilePath(ui.folderPathEdit),
+            "calibrationPath": FilePath(ui.calibrationPathEdit),
+            "maskSegmentId": Segment(ui.maskSegmentComboBox, ui.maskSelector, _("All segments")),
+        }
+
+    def cleanup(self) -> None:
+        self._endLive()
+        super().cleanup()
+
+    def updateControls(self) -> None:
+        ui, node, task = self.ui, self.parameterNode, self.runner.task
+        if self.live is not None and task is None and self.live.feed.volumeNode is not self._source():
+            self._endLive()
+        edits = {"sequence": ui.sequenceSelector, "video": ui.videoPathEdit, "folder": ui.folderPathEdit}
+        for source, edit in {**edits, "live": ui.liveSelector}.items():
+            show_rows(node.source == source, edit)
+        isRunningLive = isinstance(task, LiveTask) and not task.isPausing
+        ui.applyButton.visible = node.source != "live"
+        ui.liveRow.visible = node.source == "live"
+        ui.startButton.enabled = ui.applyButton.enabled
+        ui.startButton.toolTip = self.missingInput() or _("Add each new image of the volume to the map.")
+        ui.pauseButton.enabled = isRunningLive
+        ui.resetButton.enabled = self.live is not None and not self.runner.is_writing
+        ui.exportButton.enabled = task is None and bool(node.mosaicVolume and node.poseTable)
+        if isRunningLive:
+            ui.progressRow.visible = False
+        # A map that is only paused goes on with the settings that it began with.
+        if self.live is not None:
+            ui.inputsSection.enabled = ui.advancedSection.enabled = ui.exampleButton.enabled = False
+
+    def chooseInputs(self) -> None:
+        node = self.parameterNode
+        if node.inputSequence is None and not (node.videoPath or node.folderPath or node.liveVolume):
+            node.inputSequence = next(iter(sequences.video_sequences()), None)
+
+    def missingInput(self) -> str:
+        advice = {
+            "video": _("Choose the video file."),
+            "folder": _("Choose the folder of frames."),
+            "live": _("Choose the volume that shows the video."),
+        }
+        return (
+            ""
+            if self._source()
+            else advice.get(self.parameterNode.source, _("Choose the sequence, or load the example."))
+        )
+
+    def makeTask(self) -> Task:
+        task: MosaicTask
+        if self.parameterNode.source == "live":
+            task = self._makeLiveTask()
+        else:
+            task = RecordingTask(self._source(), outputs=self._outputs(), watched=True, **self._sessionArguments())
+            self._growingMap = display.GrowingMap(task.session.plane)
+        return task
+
+    def startLive(self) -> None:
+        """Begin a map of the live volume, or go on with the one that is paused."""
+        self.apply()
+
+    def pauseLive(self) -> None:
+        """Stop taking frames, adjust the map, and write the outputs."""
+        if isinstance(task := self.runner.task, LiveTask):
+            task.feed.close()
+            task.pause()
+            self.update()
+
+    def resetLive(self) -> None:
+        """Forget the live map. What a pause has written stays in the scene; if frames are coming, a new map begins."""
+        task = self.runner.task
+        self.cancel()
+        self._endLive()
+        node = self.parameterNode
+        if node.poseTable is not None:
+            for field in OUTPUTS.values():
+                node.setValue(field, None)
+        elif node.mosaicVolume is not None:
+            node.mosaicVolume.SetAndObserveImageData(None)
+        self.status.show("")
+        self.update()
+        if self.views.is_shown:
+            self.showInViews(fit=False)
+        if isinstance(task, LiveTask) and not task.isPausing:
+            self.startLive()
+
+    def export(self, picturePath: str | Path) -> None:
+        """Write the picture and the poses in the background."""
+
+        def report(paths: list[Path]) -> None:
+            self.status.show(_("Wrote {files}").format(files=", ".join(map(str, paths))))
+
+        node = self.parameterNode
+        self.whenInstalled(
+            lambda: self.start(lambda: ExportTask(node.mosaicVolume, node.poseTable, picturePath), report)
+        )
+
+    def onProgress(self, fraction: float, message: str) -> None:
+        task = self.runner.task
+        isLive = isinstance(task, LiveTask)
+        if isinstance(task, MosaicTask) and self._growingMap and (update := task.session.takeUpdate()):
+            nodes = (task.outputs.node("mosaic"), self._source()) if isLive else ()
+            self._growingMap.draw(update, *nodes)
+            self._liveStatus = statusLabel(update.placement.status)
+        if not isinstance(task, LiveTask) or task.isPausing:
+            super().onProgress(fraction, message)
+        elif not self._liveStatus:
+            super().onProgress(0.0, _("Waiting for the first frame"))
+        else:
+            line = _("{status}: {rate:.0f} frames a second, {count} taken, {dropped} dropped")
+            counts = {"count": len(task.session.indexValues), "dropped": task.feed.dropped}
+            self.status.show(line.format(status=self._liveStatus, rate=task.feed.framesPerSecond(), **counts))
+
+    def onTaskEnded(self) -> None:
+        if self.live is not None:
+            self.live.feed.close()
+            if not self.live.session.indexValues:
+                self._endLive()
+        elif self._growingMap is not None:
+            self._growingMap = None
+            self.showAgain()
+        super().onTaskEnded()
+
+    def onSceneClosing(self, *unused: Any) -> None:
+        self._endLive()
+        self._fieldOfView = None
+        super().onSceneClosing()
+
+    def keepResult(self, result: Any) -> str:
+        self.keepNodes(OUTPUTS, result)
+        self._fieldOfView = result.fieldOfView
+        if self.live is None:
+            self._growingMap = None
+        counts = collections.Counter(result.statuses).most_common()
+        tally = ", ".join(f"{statusLabel(status)} {count}" for status, count in counts)
+        if self.live is not None:
+            return _("Paused after {count} frames.\n{tally}").format(count=len(result.statuses), tally=tally)
+        summary = _("{count} frames in {seconds:.1f} s on {device}.\n{tally}")
+        return summary.format(count=len(result.statuses), seconds=self.seconds, device=result.device.name, tally=tally)
+
+    def useExample(self, example: Any) -> None:
+        node = self.parameterNode
+        node.source = "live" if node.source == "live" else "sequence"
+        node.inputSequence = example.sequence
+        node.liveVolume = sequences.proxy_of(example.sequence)
+        node.calibrationPath = ""
+        for field in (*OUTPUTS.values(), "mask"):
+            node.setValue(field, None)
+
+    def showInViews(self, fit: bool) -> None:
+        node = self.parameterNode
+        video, pose = node.liveVolume if node.source == "live" else None, None
+        if node.source == "sequence" and node.inputSequence is not None:
+            video, pose = display.showRecording(node.inputSequence, node.poseSequence)
+        display.showFinished(video, node.mosaicVolume, node.pathModel, fit)
+        if pose is not None and self._fieldOfView is not None:
+            display.showFieldOfView(video, self._fieldOfView, pose)
+
+    def _source(self) -> Any:
+        if (node := self.parameterNode) is None:
+            return None
+        return {"video": node.videoPath, "folder": node.folderPath, "live": node.liveVolume}.get(
+            node.source, node.inputSequence
+        )
+
+    def _outputs(self) -> dict[str, Any]:
+        coverage = self.parameterNode.coverageVolume
+        return self.nodesIn(OUTPUTS) | ({"coverage": coverage} if coverage else {})
+
+    def _sessionArguments(self) -> dict[str, Any]:
+        node = self.parameterNode
+        return {
+            "maskNode": node.mask,
+            "maskSegment": self.connectors["maskSegmentId"].read(),
+            "calibrationPath": node.calibrationPath,
+            "device": node.device,
+            **self.optionsForm.options,
+        }
+
+    def _makeLiveTask(self) -> LiveTask:
+        volume = self._source()
+        outputs = Outputs(self._outputs(), KINDS, volume.GetName(), [volume])
+        # The map grows in the output node itself, where other modules can watch it.
+        self.parameterNode.mosaicVolume = outputs.node("mosaic")
+        if self.live is None:
+            self.live = Live(Feed(volume), Session(volume, **self._sessionArguments()))
+            self._growingMap = display.GrowingMap(self.live.session.plane)
+            self._liveStatus = ""
+        # The table's poses are in the pixels of a picture that is about to change.
+        if self.parameterNode.poseTable is not None:
+            self.parameterNode.poseTable.RemoveAllColumns()
+        self.live.feed.open()
+        return LiveTask(self.live.feed, self.live.session, outputs)
+
+    def _endLive(self) -> None:
+        if self.live is not None:
+            self.live.feed.close()
+        self.live = self._growingMap = None
+
+    def _askWhereToExport(self) -> None:
+        title, kinds = _("Export the picture and the poses"), _("Pictures (*.png *.tif *.jpg)")
+        if path := qt.QFileDialog.getSaveFileName(self.parent, title, "mosaic.png", kinds):
+            self.export(path if Path(path).suffix else f"{path}.png")

@@ -1,0 +1,33 @@
+"""Slicer's entry to non-rigid registration."""
+
+from typing import Any
+
+from NonRigidMIRegLib.display import VIEWS
+from NonRigidMIRegLib.logic import NonRigidMIRegLogic
+from NonRigidMIRegLib.selftest import NonRigidMIRegTest
+from NonRigidMIRegLib.widget import NonRigidMIRegWidget
+from slicer.i18n import tr as _
+
+from medkernels.ui.module import Module
+
+__all__ = ["NonRigidMIReg", "NonRigidMIRegLogic", "NonRigidMIRegTest", "NonRigidMIRegWidget"]
+
+
+class NonRigidMIReg(Module):
+    def __init__(self, parent: Any) -> None:
+        super().__init__(
+            parent,
+            title=_("Non-rigid MI Registration"),
+            helpText=_(
+                "<p>Aligns a moving volume to a fixed one, or every frame of a 4D sequence to one of them, with rigid, "
+                "affine and B-spline stages. It works within and between modalities.</p>"
+                "<p>Choose the two volumes and press Apply. The views show the fixed volume in magenta and the moving "
+                "one in green, so like volumes turn grey where they agree. Under the grid, red marks where the moving "
+                "volume is larger than the fixed one, and blue where it is smaller.</p>"
+            ),
+            method=_(
+                "The method follows Rohrer, Gong and Szekely, with the mutual information of Mattes and colleagues."
+            ),
+            example="DeformedPair",
+            views=VIEWS,
+        )

@@ -1,0 +1,80 @@
+"""Before and after, the deformation, and the convergence plot."""
+
+from typing import Any
+
+import slicer
+from slicer.i18n import tr as _
+
+from medkernels.mrml import sequences
+from medkernels.mrml.images import set_window, window_of
+from medkernels.ui.views import PLOT, Layout, color_ramp, tinted
+from NonRigidMIRegLib.task import JACOBIAN_WINDOW
+
+VIEWS = Layout(
+    7102,
+    "NonRigidMIReg",
+    {"Before": _("Before"), "After": _("After")},
+    {"Deformation": _("Deformation"), PLOT: _("Convergence")},
+)
+BLACK = (0.0, 0.0, 0.0, 1.0)
+# These two add up to grey, and stay apart for colour-blind eyes.
+FIXED_COLOR = (1.0, 0.0, 1.0, 1.0)
+MOVING_COLOR = (0.0, 1.0, 0.0, 1.0)
+JACOBIAN_COLORS = ((0.1, 0.3, 1.0, 1.0), (0.5, 0.5, 0.5, 0.0), (1.0, 0.15, 0.1, 1.0))
+GRID_CELLS = 20
+
+
+def showPair(fixed: Any, moving: Any, warped: Any, jacobian: Any, transform: Any, fit: bool) -> None:
+    """Any of the nodes may be None."""
+    magenta = color_ramp("NonRigidMIReg fixed colours", (BLACK, FIXED_COLOR))
+    green = color_ramp("NonRigidMIReg moving colours", (BLACK, MOVING_COLOR))
+    redAndBlue = color_ramp("NonRigidMIReg Jacobian colours", JACOBIAN_COLORS)
+    fixedTwin = tinted("NonRigidMIReg fixed", fixed, magenta)
+    movingTwin = tinted("NonRigidMIReg moving", moving, green, ignoring=(transform,))
+    warpedTwin = tinted("NonRigidMIReg warped", warped, green)
+    VIEWS.set_layers("Before", fixedTwin, movingTwin, 1.0, add=True)
+    VIEWS.set_layers("After", warpedTwin and fixedTwin, warpedTwin, 1.0, add=True)
+    jacobianTwin = tinted("NonRigidMIReg Jacobian", jacobian, redAndBlue, JACOBIAN_WINDOW)
+    VIEWS.set_layers("Deformation", warped, jacobianTwin, 0.7)
+    VIEWS.follow("Before", fixed, fit)
+    _showGrid(transform, fixed)
+
+
+def showSequence(inputSequence: Any, transforms: Any, warped: Any, fit: bool) -> None:
+    """Put the sequences in one browser, so that playing it shows the motion before and what is left of it after."""
+    before = after = transform = None
+    if inputSequence is not None:
+        browser = sequences.play_together(inputSequence, *filter(None, (transforms, warped)))
+        slicer.modules.sequences.logic().UpdateProxyNodesFromSequences(browser)
+        slicer.modules.sequences.showSequenceBrowser(browser)
+        before, after, transform = (node and browser.GetProxyNode(node) for node in (inputSequence, warped, transforms))
+    if after is not None:
+        set_window(after, window_of(before))
+    VIEWS.set_layers("Before", before)
+    VIEWS.set_layers("After", after)
+    VIEWS.set_layers("Deformation", after)
+    VIEWS.follow("Before", before, fit)
+    _showGrid(transform, before)
+
+
+def _showGrid(transform: Any, volume: Any) -> None:
+    viewId = VIEWS.view("Deformation").GetID()
+    for display in slicer.util.getNodesByClass("vtkMRMLTransformDisplayNode"):
+        if display.GetViewNodeIDs() == (viewId,) and display.GetDisplayableNode() is not transform:
+            display.SetVisibility(False)
+    if transform is None or volume is None:
+        return
+    bounds = [0.0] * 6
+    volume.GetRASBounds(bounds)
+    cell = max(high - low for low, high in zip(bounds[::2], bounds[1::2], strict=True)) / GRID_CELLS
+    transform.CreateDefaultDisplayNodes()
+    display = transform.GetDisplayNode()
+    with slicer.util.NodeModify(display):
+        display.SetViewNodeIDs([viewId])
+        display.SetVisualizationMode(display.VIS_MODE_GRID)
+        display.SetGridSpacingMm(cell)
+        display.SetGridResolutionMm(cell / 3)
+        display.SetEditorVisibility(False)
+        display.SetVisibility2D(True)
+        display.SetVisibility3D(False)
+        display.SetVisibility(True)

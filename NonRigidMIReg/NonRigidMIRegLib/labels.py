@@ -1,0 +1,42 @@
+"""What the panel calls the registration's parameters."""
+
+from slicer.i18n import tr as _
+
+from medkernels.ui.options import Row
+
+
+def optionRows() -> dict[str, Row]:
+    """A parameter or a choice that is not here is shown under its own name."""
+    presets = {
+        "default": _("Default: CT or MR, any modalities"),
+        "fast": _("Fast: coarser"),
+        "smooth": _("Smooth: stiffer"),
+        "same-modality": _("Same modality: local correlation"),
+        "rigid": _("Rigid only"),
+        "affine": _("Affine only"),
+        "paper": _("As in the paper"),
+    }
+    metrics = {"mi": _("Mutual information"), "nmi": _("Normalized mutual information"), "lcc": _("Local correlation")}
+    starts = {"search": _("Search"), "centers": _("Align the centres"), "headers": _("As the volumes lie")}
+    return {
+        "preset": Row(_("Preset:"), presets),
+        "model": Row(_("Last stage:"), {"rigid": _("Rigid"), "affine": _("Affine"), "bspline": _("B-spline")}),
+        "metric": Row(_("Similarity:"), metrics),
+        "start": Row(_("Start:"), starts),
+        "prealign": Row(_("Rigid and affine first:")),
+        "local_search": Row(_("Search for large motion:")),
+        "grid_spacing": Row(_("Grid spacing:"), start=16),
+        "grid_voxels": Row(_("Grid spacing in voxels:"), start=16),
+        "smoothness": Row(_("Smoothness:")),
+        "prevent_folding": Row(_("Prevent folding:")),
+        "levels": Row(_("Resolutions:"), start=4),
+        "skip_levels": Row(_("Finest to skip:")),
+        "iterations": Row(_("Iterations:")),
+        "tolerance": Row(_("Tolerance:")),
+        "optimizer": Row(_("Optimizer:"), {"lbfgs": _("L-BFGS"), "feedback": _("Feedback gradient descent")}),
+        "bins": Row(_("Histogram bins:")),
+        "window_radius": Row(_("Correlation radius:")),
+        "interpolation": Row(
+            _("Interpolation:"), {"linear": _("Linear"), "cubic": _("Cubic"), "nearest": _("Nearest")}
+        ),
+    }

@@ -1,0 +1,187 @@
+"""What each module's `process` runs, from nodes to nodes."""
+
+import csv
+
+import numpy as np
+import pytest
+import slicer
+from slicer.util import arrayFromVolume
+
+from medkernels import Cancelled, InputError
+from Testing.mrml import scenes
+from Testing.mrml.scenes import SLOPE
+
+FLIP = np.diag([-1.0, -1.0, 1.0, 1.0])
+
+
+def cancel(fraction, message):
+    raise Cancelled
+
+
+def filtered(image, certainty=None, outputs="value", progress=None, sources=None, **options):
+    from UncertaintyNCLib.inputs import Inputs
+    from UncertaintyNCLib.task import FilterTask
+
+    return FilterTask(Inputs(image, certainty, **sources or {}), outputs, **options).run(progress)
+
+
+def test_the_gradient_is_along_the_world_axes_and_is_saved_as_lps(device, scene, tmp_path):
+    import SimpleITK as sitk
+
+    image, turn = scenes.ramp_node(), scenes.placement(5, (1, 1, 1))
+    image.SetAndObserveTransformNodeID(scenes.linear_node(turn).GetID())
+    result = filtered(image, outputs=("value", "gradient"), sigma=1.5, radius=2, device=device)
+    assert np.abs(arrayFromVolume(result.gradient) - turn[:3, :3] @ SLOPE).max() < 0.01
+    np.testing.assert_allclose(scenes.matrix_of(result.value), turn @ scenes.matrix_of(image), atol=1e-9)
+    assert result.value.GetParentTransformNode() is None and result.hessian is None
+    storage = scene.AddNewNodeByClass("vtkMRMLVolumeArchetypeStorageNode")
+    storage.SetFileName(str(tmp_path / "gradient.nrrd"))
+    assert storage.WriteData(result.gradient)
+    saved = sitk.GetArrayFromImage(sitk.ReadImage(tmp_path / "gradient.nrrd"))
+    assert np.abs(saved - (FLIP @ turn)[:3, :3] @ SLOPE).max() < 0.01
+
+
+def test_certainties_multiply_and_share_no_memory_with_the_inputs(cpu):
+    image = scenes.ramp_node()
+    truth = arrayFromVolume(image).copy()
+    painted = np.zeros(truth.shape, np.uint8)
+    painted[3, 4:6, 5] = 2
+    arrayFromVolume(image)[painted > 0], arrayFromVolume(image)[5, 7, 7] = -900, 9000
+    labels = scenes.volume_node(painted, scenes.matrix_of(image), "vtkMRMLLabelMapVolumeNode")
+    sources = {"maskIsMissing": True, "trustedRange": (None, 1000)}
+    result = filtered(image, labels, ("value", "inputCertainty"), sources=sources, device=cpu)
+    np.testing.assert_allclose(arrayFromVolume(result.value), truth, atol=0.01)
+    assert np.argwhere(arrayFromVolume(result.inputCertainty) == 0).tolist() == [[3, 4, 5], [3, 5, 5], [5, 7, 7]]
+    again = filtered(image, result.inputCertainty, ("value", "inputCertainty"), device=cpu)
+    assert not np.shares_memory(arrayFromVolume(again.inputCertainty), arrayFromVolume(result.inputCertainty))
+
+
+def test_a_cancelled_filter_makes_no_node_and_keeps_the_old_output(cpu, scene):
+    image, old = scenes.ramp_node(), scenes.volume_node(np.ones((2, 2, 2), np.uint8))
+    count = scene.GetNumberOfNodes()
+    with pytest.raises(Cancelled):
+        filtered(image, outputs={"value": old, "certainty": None}, progress=cancel, device=cpu)
+    assert scene.GetNumberOfNodes() == count
+    assert arrayFromVolume(old).tolist() == np.ones((2, 2, 2)).tolist()
+
+
+@pytest.mark.parametrize("axis", range(3))
+def test_the_preview_region_holds_the_slice_in_view(axis):
+    from UncertaintyNCLib.preview import visibleRegion
+
+    from medkernels.mrml.snapshots import Snapshot
+
+    node = scenes.ramp_node()
+    corners = np.insert([[-50.0, -50], [-50, 50], [50, -50], [50, 50]], axis, 4, axis=1)
+    matrix = scenes.matrix_of(node)
+    region = visibleRegion(Snapshot.of(node, "input").in_world(), corners @ matrix[:3, :3].T + matrix[:3, 3])
+    expected = [slice(0, 14), slice(0, 12), slice(0, 8)]
+    expected[axis] = slice(3, 6)
+    assert region == tuple(expected[::-1])
+
+
+@pytest.fixture
+def pair():
+    from NonRigidMIRegLib.example import ExampleTask
+
+    return ExampleTask(size=(40, 40, 28)).run()
+
+
+def test_the_warped_volume_is_the_moving_one_under_the_transform(pair, cpu):
+    from NonRigidMIRegLib.task import RegistrationTask
+
+    from medkernels.mrml.snapshots import Snapshot
+    from medkernels.mrml.transforms import landmark_errors
+
+    result = RegistrationTask(pair.fixed, pair.moving, preset="fast", device=cpu).run()
+    before, after = (landmark_errors(*pair[2:], transform).mean() for transform in (None, result.transform))
+    assert after < before / 2
+    pair.moving.SetAndObserveTransformNodeID(result.transform.GetID())
+    shown = Snapshot.of(pair.moving, "moving").on_grid(Snapshot.of(pair.fixed, "fixed").in_world()).array
+    inside = np.isfinite(shown)
+    assert inside.mean() > 0.7
+    np.testing.assert_allclose(arrayFromVolume(result.warped)[inside], shown[inside], atol=1)
+
+
+def test_a_fixed_volume_under_the_output_transform_is_refused(pair):
+    from NonRigidMIRegLib.task import RegistrationTask
+
+    transform = scenes.linear_node(np.eye(4))
+    pair.fixed.SetAndObserveTransformNodeID(transform.GetID())
+    with pytest.raises(InputError, match="fixed volume lies under"):
+        RegistrationTask(pair.fixed, pair.moving, outputs={"transform": transform})
+
+
+def test_a_single_slice_is_registered_in_its_own_plane(cpu):
+    from NonRigidMIRegLib.task import RegistrationTask
+
+    from medkernels.registration.phantom import make_pair
+
+    flat = make_pair((96, 96))
+    in_plane = np.eye(4)
+    in_plane[np.ix_((0, 1, 3), (0, 1, 3))] = flat.fixed.lps_from_index
+    turn = scenes.placement(4, (1, 1, 1))
+    fixed = scenes.volume_node(flat.fixed.array[None], turn @ in_plane)
+    in_plane[np.ix_((0, 1, 3), (0, 1, 3))] = flat.moving.lps_from_index
+    moving = scenes.volume_node(flat.moving.array[None], turn @ in_plane)
+    result = RegistrationTask(fixed, moving, device=cpu).run()
+    source, target = (p @ turn[:3, :2].T + turn[:3, 3] for p in (flat.fixed_points, flat.moving_points))
+    errors = np.linalg.norm(scenes.through(result.transform.GetTransformFromParent(), source) - target, axis=1)
+    assert errors.mean() < flat.error_mm() / 2
+
+
+@pytest.fixture
+def video():
+    from medkernels.mosaic.phantom import phantom_video
+
+    return phantom_video(frames=12, size=192, turns=0.4)
+
+
+def test_poses_lay_frames_on_the_mosaic_and_export_exactly(video, cpu, tmp_path):
+    from FetoMosaicLib.outputs import MATRIX_COLUMNS, ExportTask
+    from FetoMosaicLib.recording import RecordingTask
+
+    placement = scenes.placement(2, (0.1, 0.1, 1))
+    frames = [*video]
+    frames[5] = np.zeros_like(frames[5])
+    nodes = [scenes.volume_node(frame[None], placement, "vtkMRMLVectorVolumeNode") for frame in frames]
+    sequence = scenes.sequence_node(nodes, [f"{n / 4:g}" for n in range(12)])
+    result = RecordingTask(sequence, device=cpu).run()
+
+    assert ExportTask(result.mosaic, result.table, tmp_path / "map.png").run() == [
+        tmp_path / "map.png",
+        tmp_path / "map.csv",
+    ]
+    with (tmp_path / "map.csv").open() as file:
+        rows = list(csv.DictReader(file))
+    assert (rows[5]["status"], rows[5]["h11"]) == ("blank", "")
+    poses = np.array([[row[name] or "nan" for name in MATRIX_COLUMNS] for row in rows], float).reshape(-1, 3, 3)
+    assert np.nanmean(video.errors(poses)) < 1.5
+    assert result.poses.GetNumberOfDataNodes() == 11
+    for n in (0, 11):
+        ras = (
+            result.poses.GetDataNodeAtValue(f"{n / 4:g}")
+            .GetTransformToParent()
+            .TransformPoint((placement @ [96, 96, 0, 1])[:3])
+        )
+        expected = poses[n] @ [96, 96, 1]
+        found = np.linalg.solve(scenes.matrix_of(result.mosaic), [*ras, 1])
+        np.testing.assert_allclose(found[:3], [*expected[:2] / expected[2], 0], atol=0.01)
+
+
+def test_the_feed_keeps_only_the_newest_frame_and_each_frame_once():
+    from FetoMosaicLib.live import Feed
+
+    node = scenes.volume_node(np.zeros((1, 4, 4), np.uint8))
+    feed = Feed(node)
+    feed.open()
+    for value in (1, 2, 3):
+        slicer.util.updateVolumeFromArray(node, np.full((1, 4, 4), value, np.uint8))
+    frame = feed.take()[1]
+    arrayFromVolume(node)[:] = 9
+    assert (frame == 3).all() and feed.dropped == 3
+    node.InvokeEvent(node.ImageDataModifiedEvent)
+    assert feed.take() is None
+    slicer.util.updateVolumeFromArray(node, np.zeros((2, 4, 4), np.uint8))
+    with pytest.raises(InputError, match="2 slices"):
+        feed.take()

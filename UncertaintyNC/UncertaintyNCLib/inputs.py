@@ -1,0 +1,76 @@
+"""The image to filter, and its certainty from whatever the user has."""
+
+from typing import Any
+
+import numpy as np
+
+from medkernels.errors import InputError
+from medkernels.mrml.masks import Mask
+from medkernels.mrml.nodes import LABEL_MAP, SEGMENTATION, require
+from medkernels.mrml.snapshots import Snapshot
+from medkernels.progress import Progress, span
+from medkernels.volume import Volume
+
+
+class Inputs:
+    """Taken from nodes on the main thread. `UncertaintyNCLogic.process` describes the arguments."""
+
+    def __init__(
+        self,
+        inputNode: Any,
+        certaintyNode: Any = None,
+        *,
+        segment: str = "",
+        maskIsMissing: bool = False,
+        trustedRange: tuple[float | None, float | None] | None = None,
+        varianceNode: Any = None,
+        referenceNode: Any = None,
+        robust: bool = False,
+    ) -> None:
+        self.inputNode = inputNode
+        self.nodes = [node for node in (inputNode, certaintyNode, varianceNode, referenceNode) if node is not None]
+        self._image = Snapshot.of(inputNode, "input volume")
+        self._mask = None
+        snapshotNodes = {"variance": varianceNode, "reference": referenceNode}
+        if certaintyNode is not None:
+            require(certaintyNode, "certainty", "vtkMRMLVolumeNode", SEGMENTATION)
+        if certaintyNode is None or not (certaintyNode.IsA(SEGMENTATION) or certaintyNode.IsA(LABEL_MAP)):
+            if segment or maskIsMissing:
+                raise InputError("segment and maskIsMissing need a segmentation or a label map as the certainty")
+            snapshotNodes["certainty"] = certaintyNode
+        else:
+            self._mask = Mask(certaintyNode, "mask", segment)
+        self._snapshots = {role: Snapshot.of(node, f"{role} volume") for role, node in snapshotNodes.items() if node}
+        self._maskIsMissing = maskIsMissing
+        self._trustedRange = trustedRange
+        self._robust = robust
+
+    def load(self, sliceBySlice: bool, device: Any, progress: Progress) -> tuple[Volume, Volume | None]:
+        """The image in world space, and the product of the certainties given, if any."""
+        from medkernels.convolution import certainty as builders
+
+        image = self._image.in_world(span(progress, 0.0, 0.3))
+        preparing = span(progress, 0.3, 0.5)
+        fromImage = {
+            "certainty": builders.from_volume,
+            "variance": builders.from_variance,
+            "reference": builders.from_reference,
+        }
+        parts = [fromImage[role](image, snapshot.in_world(preparing)) for role, snapshot in self._snapshots.items()]
+        if self._mask is not None:
+            inside = self._mask.on_grid(image, preparing).array
+            parts.append(image.with_array(~inside if self._maskIsMissing else inside))
+        if self._trustedRange is not None:
+            parts.append(builders.from_range(image, *self._trustedRange))
+        certainty = builders.combine(*parts) if len(parts) > 1 else next(iter(parts), None)
+        if self._robust:
+            certainty = builders.from_residuals(
+                image, certainty, slice_by_slice=sliceBySlice, device=device, progress=span(progress, 0.5, 1.0)
+            )
+        return image, certainty
+
+
+def certaintyInForce(image: Volume, certainty: Volume | None) -> Volume:
+    """What the filter works with, in memory of its own: `certainty`, but zero where the image has no number."""
+    known = np.isfinite(image.array)
+    return image.with_array(known if certainty is None else certainty.array * known)

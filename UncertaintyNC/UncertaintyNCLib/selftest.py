@@ -1,0 +1,124 @@
+"""Checks UncertaintyNC in the real application, on data whose truth is known."""
+
+from typing import Any
+
+import numpy as np
+import slicer
+from slicer.util import arrayFromVolume
+
+from medkernels.mrml import geometry
+from medkernels.mrml.images import add_volume
+from medkernels.mrml.nodes import LABEL_MAP, SEGMENTATION, add_node
+from medkernels.ui import selftest
+from medkernels.volume import Volume
+
+RAS_SLOPE = np.array([2.0, -1.0, 0.5])
+GARBAGE = 5000.0
+
+
+class UncertaintyNCTest(selftest.PanelTest):
+    def chooseInputs(self) -> None:
+        """A ramp on an oblique grid, with half its voxels replaced by garbage."""
+        from scipy.spatial.transform import Rotation
+
+        turn = Rotation.from_rotvec([0.2, -0.1, 0.3]).as_matrix()
+        grid = Volume(np.empty((14, 30, 32)), (1.0, 1.2, 1.5), (5, -7, 20), turn)
+        ras = geometry.moved(geometry.ras_from_ijk(grid), np.moveaxis(np.indices(grid.shape)[::-1], 0, -1))
+        self.truth = (100 + ras @ RAS_SLOPE).astype(np.float32)
+        self.trusted = np.random.default_rng(0).random(grid.shape) < 0.5
+        self.grid = grid
+        self.ui.inputSelector.setCurrentNode(
+            add_volume("Ramp", grid.with_array(np.where(self.trusted, self.truth, GARBAGE)))
+        )
+        self.ui.sourceComboBox.currentIndex = 1
+        self.ui.certaintySelector.setCurrentNode(add_volume("Trust", grid.with_array(self.trusted.astype(np.float32))))
+        self.panel.optionsForm.editors["sigma"].value = 2.0
+
+    def inputNode(self) -> Any:
+        return self.ui.inputSelector.currentNode()
+
+    def outputNode(self) -> Any:
+        return self.ui.outputSelector.currentNode()
+
+    def test_applyRestoresARampAndShowsIt(self) -> None:
+        self.chooseInputs()
+        before = arrayFromVolume(self.inputNode()).copy()
+        gradient = self.ui.gradientSelector.addNode()
+        self.press(self.ui.applyButton)
+        self.assertEqual(self.outputNode().GetName(), "Ramp filtered")
+        np.testing.assert_allclose(arrayFromVolume(self.outputNode()), self.truth, atol=0.05)
+        self.assertLess(np.abs(arrayFromVolume(gradient) - RAS_SLOPE).max(), 0.02)
+        np.testing.assert_array_equal(arrayFromVolume(self.inputNode()), before)
+        self.assertShown("Input", self.inputNode())
+        self.assertShown("Certainty", self.ui.inputCertaintySelector.currentNode())
+        self.assertShown("Result", self.outputNode())
+        self.assertShown("Result", self.ui.outputCertaintySelector.currentNode(), "Foreground")
+
+    def test_everySourceOfCertaintyKeepsTheGarbageOut(self) -> None:
+        self.chooseInputs()
+        node = self.panel.parameterNode
+        labels = add_node(LABEL_MAP, "Garbage")
+        labels.CopyOrientation(self.inputNode())
+        slicer.util.updateVolumeFromArray(labels, (~self.trusted).astype(np.uint8))
+        node.mask, node.maskIsMissing = add_node(SEGMENTATION, "Garbage"), True
+        slicer.modules.segmentations.logic().ImportLabelmapToSegmentationNode(labels, node.mask)
+        node.varianceVolume = add_volume("Variance", self.grid.with_array(np.where(self.trusted, 1.0, 1e12)))
+        node.referenceVolume = add_volume("Reference", self.grid.with_array(self.truth.copy()))
+        # A reference leaves every voxel a little trust.
+        for source, tolerance in {"mask": 0.05, "range": 0.05, "variance": 0.05, "reference": GARBAGE / 5}.items():
+            node.certaintySource = source
+            self.press(self.ui.applyButton)
+            self.assertLess(np.abs(arrayFromVolume(self.outputNode()) - self.truth).mean(), tolerance, source)
+
+    def test_outliersAreFoundFromTheImageAlone(self) -> None:
+        self.chooseInputs()
+        arrayFromVolume(self.inputNode())[:] = self.truth
+        arrayFromVolume(self.inputNode())[2::5, 2::7, 2::7] = GARBAGE
+        self.panel.parameterNode.certaintySource = "robust"
+        self.press(self.ui.applyButton)
+        np.testing.assert_allclose(arrayFromVolume(self.outputNode()), self.truth, atol=0.5)
+
+    def test_choosingTheLaplacianRaisesTheOrder(self) -> None:
+        self.chooseInputs()
+        self.choose(self.ui.quantityComboBox, 2)
+        self.assertEqual(self.panel.optionsForm.value("order"), 2)
+        self.press(self.ui.applyButton)
+        self.assertLess(np.median(np.abs(arrayFromVolume(self.outputNode()))), 0.01)
+
+    def test_badInputIsNamedUnderApply(self) -> None:
+        self.chooseInputs()
+        arrayFromVolume(self.ui.certaintySelector.currentNode())[::2] *= 7
+        self.beginApply()
+        self.waitUntilIdle()
+        self.assertEqual(self.panel.status.kind, "error")
+        self.assertIn("certainty", self.ui.statusLabel.text)
+        self.assertIsNone(self.outputNode())
+
+    def test_previewFollowsTheSliderAndTheSlice(self) -> None:
+        if not self.hasWindow:
+            return
+        self.press(self.ui.exampleButton)
+        self.ui.previewCheckBox.checked = True
+        node, views = self.panel.parameterNode, self.panel.views
+        for sigma, step in ((1.5, 0), (3.0, 0), (3.0, 9)):
+            self.panel.optionsForm.editors["sigma"].value = sigma
+            views.logic("Result").SetSliceOffset(views.logic("Result").GetSliceOffset() + step)
+            self.waitUntil(lambda: self.panel.runner.is_idle and self.panel.preview.runner.is_idle)
+            whole = self.logic.process(node.inputVolume, node.certaintyVolume, sigma=sigma).value
+            centre = views.view("Result").GetSliceToRAS().MultiplyPoint([0, 0, 0, 1])
+            np.testing.assert_allclose(_sliceAt(views.background("Result"), centre), _sliceAt(whole, centre), atol=0.05)
+        self.assertIsNone(self.outputNode())
+        self.ui.previewCheckBox.checked = False
+        self.assertIsNone(views.background("Result"))
+
+    def test_theExampleComesCloseToItsTruth(self) -> None:
+        self.press(self.ui.exampleButton)
+        self.press(self.ui.applyButton)
+        truth = arrayFromVolume(self.panel.parameterNode.referenceVolume)
+        self.assertLess(np.median(np.abs(arrayFromVolume(self.outputNode()) - truth)), 5)
+
+
+def _sliceAt(node: Any, ras: Any) -> np.ndarray:
+    k = round((geometry.read_matrix(node.GetRASToIJKMatrix) @ ras)[2])
+    assert 0 <= k < node.GetImageData().GetDimensions()[2], "the view lies outside the volume"
+    return arrayFromVolume(node)[k]

@@ -1,0 +1,102 @@
+"""One run of the filter, from nodes to nodes."""
+
+import dataclasses
+from collections.abc import Iterator
+from typing import Any
+
+from medkernels.convolution import ConvolutionParameters
+from medkernels.mrml import images
+from medkernels.mrml.nodes import SCALAR_VOLUME, VECTOR_VOLUME, Outputs
+from medkernels.mrml.task import Task
+from medkernels.parameters import changed
+from medkernels.progress import Progress, span
+from medkernels.volume import Volume
+from UncertaintyNCLib.inputs import Inputs, certaintyInForce
+
+INPUT_CERTAINTY = "inputCertainty"
+KINDS = {
+    "value": (SCALAR_VOLUME, "filtered"),
+    "gradient": (VECTOR_VOLUME, "gradient"),
+    "magnitude": (SCALAR_VOLUME, "gradient magnitude"),
+    "hessian": (VECTOR_VOLUME, "Hessian"),
+    "laplacian": (SCALAR_VOLUME, "Laplacian"),
+    "coefficients": (VECTOR_VOLUME, "coefficients"),
+    "certainty": (SCALAR_VOLUME, "output certainty"),
+    INPUT_CERTAINTY: (SCALAR_VOLUME, "input certainty"),
+}
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class FilterOutputs:
+    """A volume node for each output that was asked for, and None for the others."""
+
+    device: Any
+    warnings: tuple[str, ...]
+    value: Any = None
+    gradient: Any = None
+    magnitude: Any = None
+    hessian: Any = None
+    laplacian: Any = None
+    coefficients: Any = None
+    certainty: Any = None
+    inputCertainty: Any = None
+
+
+class FilterTask(Task):
+    """`UncertaintyNCLogic.process` describes the arguments."""
+
+    def __init__(
+        self,
+        inputs: Inputs,
+        outputs: Any = "value",
+        *,
+        parameters: ConvolutionParameters | None = None,
+        applicability: Any = None,
+        basis: Any = None,
+        device: Any = "auto",
+        **options: Any,
+    ) -> None:
+        self._outputs = Outputs(outputs, KINDS, inputs.inputNode.GetName(), inputs.nodes)
+        super().__init__([*inputs.nodes, *self._outputs.nodes.values()])
+        self._inputs = inputs
+        self._parameters = changed(parameters or ConvolutionParameters(), options)
+        self._arguments = {"applicability": applicability, "basis": basis, "device": device}
+        self._inputWindow = images.window_of(inputs.inputNode)
+
+    def work(self, progress: Progress) -> None:
+        from medkernels.convolution import normalized_convolution
+
+        device = self._arguments["device"]
+        image, certainty = self._inputs.load(self._parameters.slice_by_slice, device, span(progress, 0.0, 0.2))
+        self._filtered = normalized_convolution(
+            image,
+            certainty,
+            outputs=[name for name in self._outputs.nodes if name != INPUT_CERTAINTY],
+            parameters=self._parameters,
+            progress=span(progress, 0.2, 1.0),
+            **self._arguments,
+        )
+        self._volumes = dict(self._filtered.outputs)
+        if INPUT_CERTAINTY in self._outputs:
+            self._volumes[INPUT_CERTAINTY] = certaintyInForce(image, certainty)
+        if "gradient" in self._volumes:
+            images.flip_vectors(self._volumes["gradient"])
+
+    def finish(self) -> Iterator[None]:
+        for name, volume in self._volumes.items():
+            window = windowFor(name, volume, self._inputWindow)
+            images.write_volume(self._outputs.node(name), volume, window, spatial=name == "gradient")
+            yield
+        self.result = FilterOutputs(
+            device=self._filtered.device, warnings=self._filtered.warnings, **self._outputs.nodes
+        )
+
+
+def windowFor(name: str, volume: Volume, inputWindow: tuple[float, float]) -> tuple[float, float]:
+    """The range to display an output with. The value looks like the input, so that the two compare."""
+    if name == "value":
+        return inputWindow
+    if name in ("certainty", INPUT_CERTAINTY):
+        return 0.0, 1.0
+    reach = max(map(abs, images.sample_window(volume.array)))
+    return (0.0, reach) if name == "magnitude" else (-reach, reach)

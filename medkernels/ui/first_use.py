@@ -1,0 +1,90 @@
+"""The line that names the device, and the prompt that installs what is missing."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import slicer
+from slicer.i18n import tr as _
+
+from medkernels.errors import MedKernelsError
+from medkernels.mrml.task import Call
+from medkernels.ui import packages
+from medkernels.ui.runner import Runner
+
+
+class Machine(NamedTuple):
+    """The device that a choice leads to, and the requirements that are not installed."""
+
+    device: str
+    missing_for_cpu: list[str]
+    missing_for_gpu: list[str]
+
+
+class DeviceLine:
+    """Keeps a label and an Install button true. Looking for a GPU can take a second, so it has its own thread."""
+
+    asked_for_gpu = False
+    """Shared by the panels: whoever can work on the CPU is asked about the GPU's wheels only once a session."""
+
+    def __init__(self, label: Any, install_button: Any) -> None:
+        self._label = label
+        self._install_button = install_button
+        self._waiting: Callable[[], None] | None = None
+        self.runner = Runner()
+        self.machine: Machine | None = None
+        install_button.visible = False
+
+    def look(self, choice: str) -> None:
+        """Find out what `choice` ("auto", "cuda" or "cpu") means on this machine."""
+        self.machine = None
+        self._label.text = _("Looking for a GPU...")
+        self.runner.start(
+            Call(lambda progress: _probe(choice)),
+            self._show,
+            lambda error: self._show(Machine(str(error), packages.missing_for_cpu(), [])),
+        )
+
+    def when_known(self, action: Callable[[], None] | None) -> None:
+        """Call `action` as soon as `machine` is set, in place of any that is still waiting."""
+        self._waiting = None
+        if self.machine is None:
+            self._waiting = action
+        elif action is not None:
+            action()
+
+    def needed(self, *, insist: bool = False) -> list[str]:
+        """The requirements to ask about now. `insist` includes those for the GPU even if they were declined."""
+        assert self.machine is not None
+        # Another panel may have installed them meanwhile.
+        for_cpu = self.machine.missing_for_cpu and packages.missing_for_cpu()
+        return for_cpu + (self.machine.missing_for_gpu if for_cpu or insist or not DeviceLine.asked_for_gpu else [])
+
+    @staticmethod
+    def ask(requirements: list[str]) -> bool:
+        """Whether the user agrees to install `requirements`."""
+        DeviceLine.asked_for_gpu = True
+        question = _(
+            "MedKernels needs these Python packages:\n\n{names}\n\n"
+            "Download and install them now? This is done once, and changes none of Slicer's own packages."
+        )
+        return slicer.util.confirmOkCancelDisplay(question.format(names=packages.names(requirements)), "MedKernels")
+
+    def _show(self, machine: Machine) -> None:
+        self.machine = machine
+        text = machine.device
+        if machine.missing_for_cpu:
+            text = _("Not ready: needs {names}").format(names=packages.names(machine.missing_for_cpu))
+        self._label.text = text
+        self._install_button.visible = bool(machine.missing_for_cpu or machine.missing_for_gpu)
+        self.when_known(self._waiting)
+
+
+def _probe(choice: str) -> Machine:
+    from medkernels.device import select_device
+
+    try:
+        device: Any = select_device(choice)
+    except MedKernelsError as error:
+        device = error
+    wants_gpu = choice != "cpu" and getattr(device, "kind", None) != "cuda"
+    return Machine(str(device), packages.missing_for_cpu(), packages.missing_for_gpu() if wants_gpu else [])

@@ -1,0 +1,76 @@
+"""What the three modules and their logics have in common."""
+
+from pathlib import Path
+from typing import Any
+
+import slicer
+from slicer.i18n import tr as _
+from slicer.ScriptedLoadableModule import ScriptedLoadableModule, ScriptedLoadableModuleLogic
+
+from medkernels.errors import DeviceError
+from medkernels.mrml.task import Task
+from medkernels.progress import Progress, silent
+from medkernels.ui import packages
+from medkernels.ui.views import Layout
+
+CATEGORY = "MedKernels"
+
+
+class Module(ScriptedLoadableModule):
+    """Describes a module to Slicer, and registers its layout and its example."""
+
+    def __init__(self, parent: Any, title: str, helpText: str, method: str, example: str, views: Layout) -> None:
+        super().__init__(parent)
+        parent.title = title
+        parent.categories = [CATEGORY]
+        parent.contributors = [_("The MedKernels developers")]
+        parent.helpText = helpText + _("<p>This is research software, not a medical device.</p>")
+        parent.acknowledgementText = method
+        self._example = example
+        self._views = views
+        slicer.app.connect("startupCompleted()", self._register)
+
+    def _register(self) -> None:
+        self._views.register()
+        if not hasattr(slicer.modules, "sampledata"):
+            return
+        import SampleData
+
+        SampleData.SampleDataLogic.registerCustomSampleDataSource(
+            category=CATEGORY,
+            sampleName=self._example,
+            uris=[],
+            fileNames=[],
+            customDownloader=self._loadExample,
+            thumbnailFileName=str(Path(self.parent.path).parent / "Resources" / "Icons" / f"{self.moduleName}.png"),
+        )
+
+    def _loadExample(self, source: Any) -> None:
+        slicer.util.selectModule(self.moduleName)
+        slicer.util.getModuleWidget(self.moduleName).loadExample()
+
+
+class Logic(ScriptedLoadableModuleLogic):
+    """The part of a module that scripts use. It needs no window."""
+
+    parameterNodeClass: Any
+    exampleClass: Any
+
+    def getParameterNode(self) -> Any:
+        """The panel's settings in the current scene."""
+        return self.parameterNodeClass(super().getParameterNode())
+
+    def loadExample(self) -> Any:
+        """Add generated data with known truth to the scene, and return its nodes."""
+        return self.exampleClass().run()
+
+    def installPackages(self) -> None:
+        """Install, without asking, the wheels that this machine lacks."""
+        if missing := packages.missing_for_cpu() + packages.missing_for_gpu():
+            packages.install(missing, silent)
+
+    def run(self, task: Task, progress: Progress | None) -> Any:
+        """Do a task on this thread."""
+        if missing := packages.missing_for_cpu():
+            raise DeviceError(f"MedKernels needs {packages.names(missing)}: call this logic's installPackages() once")
+        return task.run(progress)

@@ -1,0 +1,272 @@
+"""The behaviour that the three panels share."""
+
+import sys
+import time
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import qt
+import slicer
+import vtk
+from slicer.i18n import tr as _
+from slicer.ScriptedLoadableModule import ScriptedLoadableModuleWidget
+from slicer.util import VTKObservationMixin
+
+from medkernels.mrml.task import Call, Task
+from medkernels.ui import packages
+from medkernels.ui.connectors import Choice
+from medkernels.ui.first_use import DeviceLine
+from medkernels.ui.options import OptionsForm
+from medkernels.ui.runner import Runner
+from medkernels.ui.status import StatusLine
+from medkernels.ui.views import Layout
+
+FORMAT_VERSION = 1
+"""Stored in each parameter node. Fields may be added freely; raise it when a stored field changes its meaning."""
+
+
+class Panel(ScriptedLoadableModuleWidget, VTKObservationMixin):
+    """Loads `UI/<Module>.ui`, ties it to the parameter node, and runs Apply in the background.
+
+    A module sets the class attributes and supplies the methods down to `onProgress`.
+    """
+
+    logicClass: Any
+    views: Layout
+    isWatched = False
+    """Whether the views have something to show while Apply runs."""
+
+    def setupControls(self) -> dict[str, Any]:
+        """Connect the module's own widgets. Returns the connectors that the .ui file cannot name, with "options"."""
+        raise NotImplementedError
+
+    def updateControls(self) -> None:
+        """Make the module's own widgets follow the parameter node."""
+
+    def chooseInputs(self) -> None:
+        """Fill empty input selectors with the likeliest nodes."""
+
+    def missingInput(self) -> str:
+        """What the user must do before Apply can work, if anything."""
+        raise NotImplementedError
+
+    def makeTask(self) -> Task:
+        """What Apply does."""
+        raise NotImplementedError
+
+    def keepResult(self, result: Any) -> str:
+        """Put a finished task's nodes in the parameter node, and return a summary."""
+        raise NotImplementedError
+
+    def useExample(self, example: Any) -> None:
+        """Choose the example's nodes as the inputs."""
+        raise NotImplementedError
+
+    def showInViews(self, fit: bool) -> None:
+        """Fill `views` from the parameter node."""
+        raise NotImplementedError
+
+    def onProgress(self, fraction: float, message: str) -> None:
+        """Called many times a second during a task."""
+        self.status.show_progress(fraction, message)
+
+    def setup(self) -> None:
+        super().setup()
+        self.form = slicer.util.loadUI(self.resourcePath(f"UI/{self.moduleName}.ui"))
+        self.layout.addWidget(self.form)
+        self.ui = ui = slicer.util.childWidgetVariables(self.form)
+        self.form.setMRMLScene(slicer.mrmlScene)
+        for selector in slicer.util.findChildren(self.form, className="qMRMLNodeComboBox"):
+            selector.setMRMLScene(slicer.mrmlScene)
+        self.logic = self.logicClass()
+        self.runner = Runner()
+        self.status = StatusLine(ui.statusLabel, ui.statusIconLabel, ui.progressBar)
+        self.deviceLine = DeviceLine(ui.deviceLabel, ui.installButton)
+        self.parameterNode: Any = None
+        self._guiTags: list[int] = []
+        self._deviceChoice = ""
+        devices = {"auto": _("GPU if there is one"), "cuda": _("GPU (CUDA)"), "cpu": _("CPU")}
+        self.connectors = {**self.setupControls(), "device": Choice(ui.deviceComboBox, devices)}
+        self.optionsForm: OptionsForm = self.connectors["options"]
+
+        ui.applyButton.connect("clicked()", self.apply)
+        ui.cancelButton.connect("clicked()", self.cancel)
+        ui.exampleButton.connect("clicked()", self.loadExample)
+        ui.resetOptionsButton.connect("clicked()", self.optionsForm.reset)
+        ui.installButton.connect("clicked()", lambda: self.whenInstalled(lambda: None, insist=True))
+        scene = slicer.mrmlScene
+        self.addObserver(scene, scene.StartCloseEvent, self.onSceneClosing)
+        self.addObserver(scene, scene.NodeAboutToBeRemovedEvent, self._onNodeRemoving)
+        # Selectors lose their nodes while a scene loads or closes, and must not write that to the parameter node.
+        self.addObserver(scene, scene.StartBatchProcessEvent, self._disconnectParameterNode)
+        self.addObserver(scene, scene.EndBatchProcessEvent, self._connectParameterNode)
+        # The helper nodes that the views showed are not saved.
+        self.addObserver(scene, scene.EndImportEvent, self.showAgain)
+        self._connectParameterNode()
+
+    def cleanup(self) -> None:
+        self.runner.close()
+        self.deviceLine.runner.close()
+        self._disconnectParameterNode()
+        self.removeObservers()
+
+    def enter(self) -> None:
+        if self.parameterNode is not None and self.runner.task is None:
+            self.chooseInputs()
+            self._lookForDevice()
+
+    def onReload(self) -> None:
+        # Slicer itself reloads only the entry file.
+        for name in [name for name in sys.modules if name.partition(".")[0] == f"{self.moduleName}Lib"]:
+            del sys.modules[name]
+        super().onReload()
+
+    def apply(self) -> None:
+        """Run the module's task in the background, and show its result."""
+        self.whenInstalled(lambda: self.start(self.makeTask, self.showResult, watched=self.isWatched))
+
+    def cancel(self, reason: str = "") -> None:
+        """Stop what is running. Earlier outputs stay as they were."""
+        self.deviceLine.when_known(None)
+        if self.runner.task is not None:
+            self.runner.cancel()
+            self.status.show(reason or _("Cancelled."), "warning" if reason else "")
+            self.onTaskEnded()
+
+    def loadExample(self) -> None:
+        """Generate the example in the background, and choose it as the input."""
+        self.start(self.logic.exampleClass, self._showExample)
+
+    def start(self, makeTask: Callable[[], Task], onDone: Callable[[Any], Any], *, watched: bool = False) -> None:
+        """Run a task behind the progress bar, with the module's views if `watched`. Errors end up under Apply."""
+        opening = self.showViews() if watched else iter(())
+
+        def onProgress(fraction: float, message: str) -> None:
+            next(opening, None)
+            self.onProgress(fraction, message)
+
+        self._startedAt = time.perf_counter()
+        try:
+            task = makeTask()
+        except Exception as error:
+            self.status.show_error(error)
+            return
+        self.runner.start(task, onDone, self.status.show_error, onProgress, self.onTaskEnded)
+        self.status.show_progress(0.0, "")
+        self.update()
+
+    def onTaskEnded(self) -> None:
+        """Called after a task has succeeded, failed or been cancelled."""
+        self.update()
+
+    def onSceneClosing(self, *unused: Any) -> None:
+        """Let go of everything in the scene."""
+        self.cancel()
+        self.status.show("")
+
+    def whenInstalled(self, action: Callable[[], None], *, insist: bool = False) -> None:
+        """Call `action` once the packages that it needs are there, asking the user first if they are not."""
+
+        def afterInstalling(result: None) -> None:
+            self.status.show(_("The packages are installed."))
+            self._lookForDevice()
+            self.deviceLine.when_known(action)
+
+        def decide() -> None:
+            missing = self.deviceLine.needed(insist=insist)
+            if missing and self.deviceLine.ask(missing):
+                self.start(lambda: Call(lambda progress: packages.install(missing, progress)), afterInstalling)
+            elif packages.missing_for_cpu():
+                self.status.show(_("Nothing was installed. Press Install when you want to use this module."), "warning")
+            else:
+                action()
+
+        self.deviceLine.when_known(decide)
+
+    def update(self, *unused: Any) -> None:
+        """Make the widgets follow the parameter node and the task in hand."""
+        if self.parameterNode is None:
+            return
+        ui, busy, missing = self.ui, self.runner.task is not None, self.missingInput()
+        for widget in (ui.inputsSection, ui.advancedSection, ui.exampleButton, ui.installButton):
+            widget.enabled = not busy
+        ui.applyButton.enabled = not busy and not missing
+        ui.applyButton.toolTip = missing or _("Run in the background.")
+        ui.progressRow.visible = busy
+        if self.parameterNode.device != self._deviceChoice:
+            self._lookForDevice()
+        self.updateControls()
+
+    def showViews(self, fit: bool = True) -> Iterator[None]:
+        """Switch to the module's layout and fill it, in short steps."""
+        if slicer.app.layoutManager() is not None:
+            yield from self.views.show()
+            self.showInViews(fit)
+
+    def showAgain(self, *unused: Any) -> None:
+        """If the module's layout is up, fill it again once the present event has been dealt with."""
+
+        def show() -> None:
+            if self.views.is_shown and self.parameterNode is not None and self.runner.task is None:
+                self.showInViews(fit=False)
+
+        qt.QTimer.singleShot(0, show)
+
+    def nodesIn(self, fields: Mapping[str, str]) -> dict[str, Any]:
+        """For a mapping from outputs to fields of the parameter node, the node chosen for each output."""
+        return {name: self.parameterNode.getValue(field) for name, field in fields.items()}
+
+    def keepNodes(self, fields: Mapping[str, str], result: Any) -> None:
+        """The reverse of `nodesIn`."""
+        for name, field in fields.items():
+            self.parameterNode.setValue(field, getattr(result, name))
+
+    def forgetOutputsOn(self, signal: Any, *fields: str) -> None:
+        """When the user picks another input, make new outputs instead of overwriting the last input's."""
+
+        def forget(*unused: Any) -> None:
+            for field in fields if self.parameterNode is not None else ():
+                self.parameterNode.setValue(field, None)
+
+        signal.connect(forget)
+
+    def showResult(self, result: Any) -> Iterator[None]:
+        """Keep, report and show what a task gave."""
+        self.seconds = time.perf_counter() - self._startedAt
+        with slicer.util.NodeModify(self.parameterNode):
+            summary = self.keepResult(result)
+        self.status.show_result(summary, result.warnings)
+        yield
+        yield from self.showViews()
+
+    def _showExample(self, example: Any) -> Iterator[None]:
+        with slicer.util.NodeModify(self.parameterNode):
+            self.useExample(example)
+        self.status.show(_("The example is loaded. Press Apply."))
+        yield
+        yield from self.showViews()
+
+    def _lookForDevice(self) -> None:
+        self._deviceChoice = self.parameterNode.device
+        self.deviceLine.look(self._deviceChoice)
+
+    def _connectParameterNode(self, *unused: Any) -> None:
+        self._disconnectParameterNode()
+        node = self.parameterNode = self.logic.getParameterNode()
+        if node.formatVersion > FORMAT_VERSION:
+            self.status.show(_("A later MedKernels saved this scene. Check the settings before you apply."), "warning")
+        self._guiTags = [node.connectGui(self.form), node.connectParametersToGui(self.connectors)]
+        self.addObserver(node.parameterNode, vtk.vtkCommand.ModifiedEvent, self.update)
+        self.update()
+
+    def _disconnectParameterNode(self, *unused: Any) -> None:
+        if (node := self.parameterNode) is not None:
+            for tag in self._guiTags:
+                node.disconnectGui(tag)
+            self.removeObserver(node.parameterNode, vtk.vtkCommand.ModifiedEvent, self.update)
+            self.parameterNode = None
+
+    @vtk.calldata_type(vtk.VTK_OBJECT)
+    def _onNodeRemoving(self, scene: Any, event: str, node: Any) -> None:
+        if self.runner.task is not None and node in self.runner.task.nodes:
+            self.cancel(_('Stopped, because "{name}" was deleted.').format(name=node.GetName()))

@@ -1,0 +1,176 @@
+"""Runs tasks on a worker thread while the window stays alive."""
+
+import dataclasses
+import functools
+import queue
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from typing import Any
+
+import qt
+import slicer
+
+from medkernels.errors import Cancelled
+from medkernels.mrml.task import Task
+
+# Slicer's event loop holds Python's lock even when idle, so the worker runs only while a timer waits on its behalf.
+# This is also the longest that the wait delays a click.
+LEND_SECONDS = 0.01
+# Outputs are written in turns of this long, between which the window is redrawn.
+TURN_SECONDS = 0.03
+REPORT_SECONDS = 1 / 30
+
+
+@dataclasses.dataclass
+class _Job:
+    task: Task
+    on_done: Callable[[Any], Iterator[None] | None]
+    on_error: Callable[[Exception], None]
+    on_progress: Callable[[float, str], None] | None
+    on_end: Callable[[], None]
+    status: tuple[float, str] = (0.0, "")
+    reported_at: float = 0.0
+    cancelled: bool = False
+    steps: Iterator[None] | None = None
+
+    def progress(self, fraction: float, message: str) -> None:
+        if self.cancelled:
+            raise Cancelled("cancelled")
+        self.status = fraction, message
+
+
+class Runner:
+    """One task at a time, on one thread. Every callback comes on the main thread."""
+
+    def __init__(self) -> None:
+        self._executor = ThreadPoolExecutor(max_workers=1, thread_name_prefix="MedKernels")
+        self._calls: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
+        self._job: _Job | None = None
+        self._working = 0
+        self._closed = False
+        self._timer = qt.QTimer()
+        self._timer.timeout.connect(self._tick)
+        slicer.app.connect("aboutToQuit()", self._join)
+
+    @property
+    def task(self) -> Task | None:
+        """The task in hand, from its start until its outputs are written or it is cancelled."""
+        return None if self._job is None else self._job.task
+
+    @property
+    def is_writing(self) -> bool:
+        """Whether the work is over and the outputs are being written."""
+        return self._job is not None and self._job.steps is not None
+
+    @property
+    def is_idle(self) -> bool:
+        """Whether even cancelled work has ended."""
+        return self._job is None and not self._working
+
+    def start(
+        self,
+        task: Task,
+        on_done: Callable[[Any], Iterator[None] | None],
+        on_error: Callable[[Exception], None],
+        on_progress: Callable[[float, str], None] | None = None,
+        on_end: Callable[[], None] = lambda: None,
+    ) -> None:
+        """Run `task` in place of any other.
+
+        `on_done` gets its result, and may be a generator of short steps. `on_end` follows that or `on_error`.
+        """
+        self.cancel()
+        job = self._job = _Job(task, on_done, on_error, on_progress, on_end)
+        task.on_main = functools.partial(self._call_on_main, job)
+        self._working += 1
+        future = self._executor.submit(self._work, job)
+        future.add_done_callback(lambda _: self._calls.put(functools.partial(self._worked, job, future)))
+        self._timer.start(0)
+
+    def cancel(self) -> None:
+        """Forget the task now. Its work stops at its next progress report, and nothing more is heard of it."""
+        if self._job is not None:
+            self._job.cancelled = True
+            self._job = None
+
+    def close(self) -> None:
+        """Cancel, and let the thread end without waiting for it."""
+        self.cancel()
+        self._closed = True
+        self._executor.shutdown(wait=False)
+        self._timer.start(0)
+
+    @staticmethod
+    def _work(job: _Job) -> None:
+        job.progress(0.0, "")
+        job.task.work(job.progress)
+
+    def _call_on_main(self, job: _Job, call: Callable[[], Any]) -> Any:
+        reply: Future[Any] = Future()
+
+        def answer() -> None:
+            try:
+                job.progress(*job.status)
+                reply.set_result(call())
+            except Exception as error:
+                reply.set_exception(error)
+
+        self._calls.put(answer)
+        while not wait([reply], LEND_SECONDS).done:
+            job.progress(*job.status)
+        return reply.result()
+
+    def _worked(self, job: _Job, future: Future[None]) -> None:
+        self._working -= 1
+        job.steps = self._deliver(job, future)
+
+    @staticmethod
+    def _deliver(job: _Job, future: Future[None]) -> Iterator[None]:
+        future.result()
+        yield from job.task.finish()
+        yield from job.on_done(job.task.result) or ()
+
+    def _tick(self) -> None:
+        # A step may open a dialog or process events, and must not be entered again meanwhile.
+        self._timer.stop()
+        try:
+            if not self.is_writing:
+                self._lend_time()
+            if (job := self._job) is not None:
+                self._advance(job)
+        finally:
+            if not self.is_idle:
+                self._timer.start(0)
+            elif self._closed:
+                slicer.app.disconnect("aboutToQuit()", self._join)
+
+    def _lend_time(self) -> None:
+        try:
+            call = self._calls.get(timeout=LEND_SECONDS)
+        except queue.Empty:
+            return
+        call()
+
+    def _advance(self, job: _Job) -> None:
+        now = time.perf_counter()
+        try:
+            if job.steps is None:
+                if job.on_progress is not None and now - job.reported_at >= REPORT_SECONDS:
+                    job.reported_at = now
+                    job.on_progress(*job.status)
+                return
+            for _ in job.steps:
+                if job.cancelled or time.perf_counter() - now > TURN_SECONDS:
+                    return
+        except Exception as error:
+            job.on_error(error)
+        if self._job is job:
+            self.cancel()
+            job.on_end()
+
+    def _join(self) -> None:
+        # A thread that is still computing while the application is torn down would crash it.
+        self.cancel()
+        self._timer.stop()
+        self._executor.shutdown()

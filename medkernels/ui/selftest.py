@@ -1,0 +1,216 @@
+"""What the three self-tests share: driving the real panel, and the checks that every panel must pass."""
+
+import logging
+import sys
+import tempfile
+import time
+import traceback
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import qt
+import slicer
+from slicer.ScriptedLoadableModule import ScriptedLoadableModuleTest
+
+# A first run compiles, which takes minutes on a slow machine.
+PATIENCE_SECONDS = 900
+CANCEL_SECONDS = 1.0
+
+
+class _Faults(logging.Handler):
+    """Collects logged errors, and the exceptions that Qt slots and VTK observers would only print."""
+
+    def __init__(self) -> None:
+        super().__init__(logging.ERROR)
+        self.found: list[str] = []
+        self._hook = sys.excepthook
+        sys.excepthook = self._on_exception
+        logging.getLogger().addHandler(self)
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self.found.append(self.format(record))
+
+    def stop(self) -> None:
+        sys.excepthook = self._hook
+        logging.getLogger().removeHandler(self)
+
+    def _on_exception(self, *exception: Any) -> None:
+        self.found.append("".join(traceback.format_exception(*exception)))
+        self._hook(*exception)
+
+
+class PanelTest(ScriptedLoadableModuleTest):
+    """A module's test class is named <Module>Test, and supplies `chooseInputs`, `inputNode` and `outputNode`."""
+
+    def chooseInputs(self) -> None:
+        """Generate small inputs, and choose them in the panel's own widgets."""
+        raise NotImplementedError
+
+    def inputNode(self) -> Any:
+        """The main input that the panel has now."""
+        raise NotImplementedError
+
+    def outputNode(self) -> Any:
+        """The main output volume that the panel has now."""
+        raise NotImplementedError
+
+    def setUp(self) -> None:
+        slicer.mrmlScene.Clear()
+        self.moduleName = type(self).__name__.removesuffix("Test")
+        self.hasWindow = slicer.app.layoutManager() is not None
+        self._faults = _Faults()
+        self.addCleanup(self._faults.stop)
+        if self.hasWindow:
+            slicer.util.selectModule(self.moduleName)
+        self._takePanel()
+        self.logic.installPackages()
+        self._folder = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
+        self.addCleanup(self._folder.cleanup)
+        self.folder = Path(self._folder.name)
+
+    def tearDown(self) -> None:
+        self.waitUntilIdle()
+        self.doCleanups()
+        self.assertEqual(self._faults.found, [], "a slot or an observer failed")
+
+    def runTest(self) -> None:
+        for name in self.moduleTestNames:
+            self.delayDisplay(name.removeprefix("test_"))
+            try:
+                self.setUp()
+                getattr(self, name)()
+                self.tearDown()
+            finally:
+                self.doCleanups()
+        self.delayDisplay("All tests passed")
+
+    def waitUntil(self, condition: Callable[[], Any]) -> None:
+        """Run the real event loop, as when the user waits."""
+        deadline, loop, timer = time.perf_counter() + PATIENCE_SECONDS, qt.QEventLoop(), qt.QTimer()
+        timer.timeout.connect(lambda: (condition() or time.perf_counter() > deadline) and loop.quit())
+        timer.start(5)
+        loop.exec_()
+        timer.stop()
+        self.assertLess(time.perf_counter(), deadline, f"still waiting, and the panel says: {self.ui.statusLabel.text}")
+
+    def waitUntilIdle(self) -> None:
+        self.waitUntil(lambda: self.panel.runner.is_idle and self.panel.deviceLine.runner.is_idle)
+
+    def choose(self, comboBox: Any, index: int) -> None:
+        """Pick an item as the mouse would."""
+        comboBox.currentIndex = index
+        comboBox.activated(index)
+
+    def press(self, button: Any, *, idleFirst: bool = True) -> None:
+        """Click, wait for all that follows, and fail if the panel reports an error."""
+        if idleFirst:
+            self.waitUntilIdle()
+        self.assertTrue(button.enabled, button.toolTip)
+        button.click()
+        self.waitUntilIdle()
+        self.assertNotEqual(self.panel.status.kind, "error", self.ui.statusLabel.text)
+
+    def beginApply(self) -> None:
+        """Click Apply, and return while its work is under way."""
+        self.waitUntilIdle()
+        self.ui.applyButton.click()
+        self.assertIsNotNone(self.panel.runner.task, self.ui.statusLabel.text)
+        self.assertFalse(self.ui.applyButton.enabled)
+        time.sleep(0.02)
+
+    def assertShown(self, view: str, node: Any, layer: str = "Background") -> None:
+        """Check that a view of the module's layout shows the voxels of `node`."""
+        if self.hasWindow:
+            self.assertTrue(self.panel.views.is_shown)
+            shown = getattr(self.panel.views.logic(view), f"Get{layer}Layer")().GetVolumeNode()
+            self.assertIs(shown and shown.GetImageData(), node.GetImageData())
+
+    def test_applyIsDisabledAndSaysWhatIsMissing(self) -> None:
+        self.assertFalse(self.ui.applyButton.enabled)
+        self.assertIn("Choose", self.ui.applyButton.toolTip)
+
+    def test_theDeviceIsNamed(self) -> None:
+        from medkernels.device import select_device
+
+        self.waitUntilIdle()
+        self.assertIn(select_device("auto").name, self.ui.deviceLabel.text)
+
+    def test_cancelKeepsTheEarlierOutput(self) -> None:
+        self.chooseInputs()
+        self.press(self.ui.applyButton)
+        image = self.outputNode().GetImageData()
+        voxels = slicer.util.arrayFromVolume(self.outputNode()).copy()
+        self.beginApply()
+        started = time.perf_counter()
+        self.ui.cancelButton.click()
+        self.assertLess(time.perf_counter() - started, CANCEL_SECONDS)
+        self.assertTrue(self.ui.applyButton.enabled)
+        self.waitUntilIdle()
+        self.assertIs(self.outputNode().GetImageData(), image)
+        np.testing.assert_array_equal(slicer.util.arrayFromVolume(self.outputNode()), voxels)
+
+    def test_deletingTheInputStopsTheRun(self) -> None:
+        self.chooseInputs()
+        self.beginApply()
+        slicer.mrmlScene.RemoveNode(self.inputNode())
+        self.waitUntilIdle()
+        self.assertIn("deleted", self.ui.statusLabel.text)
+        self.assertIsNone(self.outputNode())
+
+    def test_closingTheSceneStopsTheRun(self) -> None:
+        self.chooseInputs()
+        self.beginApply()
+        slicer.mrmlScene.Clear()
+        self.waitUntilIdle()
+        self.assertEqual(slicer.util.getNodesByClass("vtkMRMLVolumeNode"), [])
+        self.assertFalse(self.ui.applyButton.enabled)
+        self.chooseInputs()
+        self.press(self.ui.applyButton)
+        self.assertIsNotNone(self.outputNode())
+
+    def test_reloadingStopsTheRun(self) -> None:
+        self.chooseInputs()
+        self.beginApply()
+        runner = self.panel.runner
+        slicer.util.reloadScriptedModule(self.moduleName)
+        self._takePanel()
+        self.waitUntil(lambda: runner.is_idle)
+        self.assertIsNone(self.outputNode())
+        self.press(self.ui.applyButton)
+        self.assertIsNotNone(self.outputNode())
+
+    def test_settingsAndOutputsSurviveSavingTheScene(self) -> None:
+        self.chooseInputs()
+        self.ui.deviceComboBox.currentIndex = 2
+        self.press(self.ui.applyButton)
+        options, names = self.panel.optionsForm.options, (self.inputNode().GetName(), self.outputNode().GetName())
+        voxels = slicer.util.arrayFromVolume(self.outputNode()).copy()
+        self.assertNotEqual(options, {})
+        self.saveAndReopen()
+        self.assertEqual(self.panel.optionsForm.options, options)
+        self.assertEqual(self.ui.deviceComboBox.currentIndex, 2)
+        self.assertEqual((self.inputNode().GetName(), self.outputNode().GetName()), names)
+        np.testing.assert_array_equal(slicer.util.arrayFromVolume(self.outputNode()), voxels)
+
+    def test_settingsOfAnotherReleaseAreSkipped(self) -> None:
+        self.chooseInputs()
+        node = self.panel.parameterNode
+        node.options = '{"no_such_option": 3, "preset": "no such preset", "order": 9}'
+        self.assertEqual(self.panel.optionsForm.options, {})
+        self.press(self.ui.applyButton)
+        self.assertIsNotNone(self.outputNode())
+
+    def saveAndReopen(self) -> None:
+        """Through a .mrb file, with the scene closed in between."""
+        path = str(self.folder / "scene.mrb")
+        self.assertTrue(slicer.util.saveScene(path))
+        slicer.mrmlScene.Clear()
+        self.assertIsNone(self.inputNode())
+        slicer.util.loadScene(path)
+        self.waitUntilIdle()
+
+    def _takePanel(self) -> None:
+        self.panel = slicer.util.getModuleWidget(self.moduleName)
+        self.ui, self.logic = self.panel.ui, self.panel.logic

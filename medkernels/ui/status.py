@@ -1,0 +1,65 @@
+"""The progress bar and the message under Apply."""
+
+import logging
+from typing import Any
+
+import qt
+import slicer
+from slicer.i18n import tr as _
+
+from medkernels.errors import MedKernelsError
+
+ICON_PIXELS = 16
+
+
+class StatusLine:
+    """Marks trouble with the style's icons rather than with colours, so that it is legible in any theme."""
+
+    def __init__(self, label: Any, icon_label: Any, progress_bar: Any) -> None:
+        self._label = label
+        self._icon_label = icon_label
+        self._progress_bar = progress_bar
+        self.kind = ""
+        """"", "warning" or "error"."""
+        self.show("")
+
+    def show(self, text: str, kind: str = "") -> None:
+        """Replace the message."""
+        self._label.text = text
+        self._label.visible = bool(text)
+        self._icon_label.visible = bool(kind)
+        if kind and kind != self.kind:
+            icon = qt.QStyle.SP_MessageBoxCritical if kind == "error" else qt.QStyle.SP_MessageBoxWarning
+            self._icon_label.setPixmap(slicer.app.style().standardIcon(icon).pixmap(ICON_PIXELS))
+        self.kind = kind
+
+    def show_result(self, summary: str, warnings: tuple[str, ...]) -> None:
+        """Say how a run went, its warnings first."""
+        self.show("\n".join([*map(sentence, warnings), summary]), "warning" if warnings else "")
+
+    def show_progress(self, fraction: float, message: str) -> None:
+        """Say how far a run is. With nothing done yet, the bar just moves."""
+        from medkernels.device.activity import compiling
+
+        self._progress_bar.maximum = 100 if fraction > 0 and not compiling() else 0
+        self._progress_bar.value = round(100 * fraction)
+        if compiling():
+            message = _("Compiling for this machine, which only the first run waits for")
+        self.show(sentence(message, "") or _("Starting"))
+
+    def show_error(self, error: Exception) -> None:
+        """Name the cause. An error that MedKernels did not raise on purpose also goes to the log, in full."""
+        if isinstance(error, MedKernelsError | OSError):
+            text = sentence(str(error))
+        elif isinstance(error, MemoryError):
+            text = _("There is not enough memory. Crop or shrink the input, or close other data.")
+        else:
+            logging.error("MedKernels failed", exc_info=error)
+            text = _("Unexpected error: {error}. The application log has the details.").format(error=repr(error))
+        self.show(text, "error")
+
+
+def sentence(text: str, stop: str = ".") -> str:
+    """An engine's one-line message as a sentence. One that opens with a file's or parameter's name keeps its case."""
+    first = text.partition(" ")[0]
+    return (text[0].upper() + text[1:] if first.isalpha() else text).removesuffix(".") + stop if text else ""

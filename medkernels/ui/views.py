@@ -1,0 +1,194 @@
+"""Each module's own layout of labelled views, which leaves the standard views as the user set them."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+from xml.sax.saxutils import escape
+
+import numpy as np
+import slicer
+
+from medkernels.mrml import geometry
+from medkernels.mrml.images import has_voxels, set_window, window_of
+from medkernels.mrml.nodes import SCALAR_VOLUME, find_helper, helper_node, remove_helper
+
+PLOT = "Plot"
+HEADER_COLOR = "#8fb3c9"
+RAMP_COLORS = 256
+
+
+class Layout:
+    """Rows of views, each as key: label. The key `PLOT` makes a plot view.
+
+    Scenes store `number` and the views' names, so they never change.
+    """
+
+    def __init__(self, number: int, module: str, *rows: Mapping[str, str], linked: bool = True) -> None:
+        self.number = number
+        self._module = module
+        self._rows = rows
+        self._linked = linked
+        self._slice_keys = [key for row in rows for key in row if key != PLOT]
+
+    @property
+    def is_shown(self) -> bool:
+        """Whether the window has this layout now."""
+        manager = slicer.app.layoutManager()
+        return manager is not None and manager.layout == self.number
+
+    def register(self) -> None:
+        """Tell Slicer of this layout, so that scenes saved with it open with it."""
+        manager = slicer.app.layoutManager()
+        if manager is None or (node := manager.layoutLogic().GetLayoutNode()).IsLayoutDescription(self.number):
+            return
+        rows = ("".join(f"<item>{self._view_xml(*view)}</item>" for view in row.items()) for row in self._rows)
+        body = "".join(f'<item splitSize="500"><layout type="horizontal">{row}</layout></item>' for row in rows)
+        node.AddLayoutDescription(self.number, f'<layout type="vertical" split="true">{body}</layout>')
+
+    def show(self) -> Iterator[None]:
+        """Switch to this layout, one view at a time since each takes Slicer a while to make."""
+        self.register()
+        for row in self._rows:
+            for key, label in row.items():
+                if self.view(key) is None:
+                    self._add_view(key, label)
+                    yield
+        if not self.is_shown:
+            slicer.app.layoutManager().setLayout(self.number)
+            yield
+        for key in self._slice_keys:
+            composite = self.logic(key).GetSliceCompositeNode()
+            composite.SetLinkedControl(self._linked)
+            composite.SetHotLinkedControl(self._linked)
+
+    def view(self, key: str) -> Any:
+        """The view node, or None before the layout is first shown."""
+        return slicer.mrmlScene.GetSingletonNode(self._module + key, _view_class(key))
+
+    def logic(self, key: str) -> Any:
+        """The slice logic of a view."""
+        return slicer.app.layoutManager().sliceWidget(self._module + key).sliceLogic()
+
+    def background(self, key: str) -> Any:
+        """The volume at the back of a view."""
+        return self.logic(key).GetBackgroundLayer().GetVolumeNode()
+
+    def set_layers(self, key: str, back: Any, front: Any = None, opacity: float = 0.5, *, add: bool = False) -> None:
+        """Show `front` over `back`, blended or added."""
+        composite = self.logic(key).GetSliceCompositeNode()
+        with slicer.util.NodeModify(composite):
+            composite.SetBackgroundVolumeID(back and back.GetID())
+            composite.SetForegroundVolumeID(front and front.GetID())
+            composite.SetLabelVolumeID(None)
+            composite.SetForegroundOpacity(opacity)
+            composite.SetCompositing(composite.Add if add else composite.Alpha)
+
+    def follow(self, key: str, volume: Any, may_move: bool) -> None:
+        """Fit all the views to `volume`, the background of one, unless the user has been looking round it already."""
+        if volume is None:
+            return
+        subject = f"{volume.GetID()} {geometry.read_matrix(volume.GetIJKToRASMatrix).round(3).tolist()}"
+        composite = self.logic(key).GetSliceCompositeNode()
+        if may_move and composite.GetAttribute("MedKernels.FittedTo") != subject:
+            self.fit(key)
+            self.align(key)
+        composite.SetAttribute("MedKernels.FittedTo", subject)
+
+    def fit(self, key: str) -> None:
+        """Turn a view to the slices of its background, and fill it with them."""
+        logic = self.logic(key)
+        volume, view = self.background(key), logic.GetSliceNode()
+        if volume is None or volume.GetImageData() is None:
+            return
+        with slicer.util.NodeModify(view):
+            view.SetOrientation(_nearest_orientation(volume))
+            view.RotateToVolumePlane(volume, False)
+            logic.FitSliceToAll()
+            logic.SnapSliceOffsetToIJK()
+
+    def align(self, key: str) -> None:
+        """Make the other views show the same place as this one."""
+        leader = self.view(key)
+        for view in map(self.view, self._slice_keys):
+            if view is leader:
+                continue
+            zoom = leader.GetFieldOfView()[0] / leader.GetDimensions()[0]
+            with slicer.util.NodeModify(view):
+                view.GetSliceToRAS().DeepCopy(leader.GetSliceToRAS())
+                view.SetXYZOrigin(*leader.GetXYZOrigin())
+                view.SetFieldOfView(*(zoom * n for n in view.GetDimensions()[:2]), leader.GetFieldOfView()[2])
+                view.UpdateMatrices()
+
+    def _view_xml(self, key: str, label: str) -> str:
+        properties = {"viewlabel": escape(label), "viewcolor": HEADER_COLOR, "viewgroup": self.number}
+        body = "".join(
+            f'<property name="{name}" action="default">{text}</property>' for name, text in properties.items()
+        )
+        return f'<view class="{_view_class(key)}" singletontag="{self._module}{key}">{body}</view>'
+
+    def _add_view(self, key: str, label: str) -> None:
+        view = slicer.mrmlScene.CreateNodeByClass(_view_class(key))
+        view.UnRegister(None)
+        view.SetLayoutName(self._module + key)
+        view.SetName(self._module + key)
+        view.SetLayoutLabel(label)
+        view.SetLayoutColor([channel / 255 for channel in bytes.fromhex(HEADER_COLOR[1:])])
+        view.SetViewGroup(self.number)
+        slicer.mrmlScene.AddNode(view)
+
+
+def tinted(
+    key: str, node: Any, color: str, window: tuple[float, float] | None = None, ignoring: tuple[Any, ...] = ()
+) -> Any:
+    """A helper volume that shows the voxels of `node` in other colours, and so leaves its own display alone.
+
+    It is None if there is nothing to show, and lies under the same transform unless that is in `ignoring`.
+    """
+    if node is None or not has_voxels(node.GetImageData()):
+        remove_helper(key)
+        return None
+    twin = helper_node(SCALAR_VOLUME, key)
+    set_window(twin, window or window_of(node))
+    twin.GetDisplayNode().SetAndObserveColorNodeID(color)
+    with slicer.util.NodeModify(twin):
+        twin.SetName(node.GetName())
+        twin.CopyOrientation(node)
+        twin.SetAndObserveTransformNodeID(
+            None if node.GetParentTransformNode() in ignoring else node.GetTransformNodeID()
+        )
+        twin.SetAndObserveImageData(node.GetImageData())
+    return twin
+
+
+def color_ramp(key: str, stops: Sequence[tuple[float, float, float, float]]) -> str:
+    """The ID of a helper colour table that runs evenly through RGBA `stops`."""
+    if (node := find_helper(key)) is None:
+        node = helper_node("vtkMRMLColorTableNode", key)
+        places = np.linspace(0, len(stops) - 1, RAMP_COLORS)
+        colors = np.transpose([np.interp(places, range(len(stops)), channel) for channel in np.transpose(stops)])
+        with slicer.util.NodeModify(node):
+            node.SetTypeToUser()
+            node.SetNumberOfColors(RAMP_COLORS)
+            node.GetLookupTable().SetTableRange(0, RAMP_COLORS - 1)
+            for index, color in enumerate(colors.tolist()):
+                node.SetColor(index, str(index), *color)
+    return node.GetID()
+
+
+def show_in_standard_views(volume: Any) -> None:
+    """Put `volume` in the red, yellow and green views too, for when the user goes back to them."""
+    for name in ("Red", "Yellow", "Green"):
+        if (composite := slicer.mrmlScene.GetSingletonNode(name, "vtkMRMLSliceCompositeNode")) is not None:
+            composite.SetBackgroundVolumeID(volume.GetID())
+
+
+def _view_class(key: str) -> str:
+    return "vtkMRMLPlotViewNode" if key == PLOT else "vtkMRMLSliceNode"
+
+
+def _nearest_orientation(volume: Any) -> str:
+    """The standard plane that is nearest to the volume's slices: its thinnest direction if it has just one."""
+    size = volume.GetImageData().GetDimensions()
+    across = size.index(1) if 1 in size else 2
+    parent = geometry.linear_part(geometry.world_from_local(volume))
+    ras_from_ijk = (np.eye(4) if parent is None else parent) @ geometry.read_matrix(volume.GetIJKToRASMatrix)
+    return ("Sagittal", "Coronal", "Axial")[np.abs(ras_from_ijk[:3, across]).argmax()]
