@@ -19,7 +19,8 @@ def plot(history: Sequence[Iteration], view: Any) -> None:
     """Draw a line for each stage, broken between levels because their values do not compare."""
     stages = list(dict.fromkeys(step.stage for step in history))
     rows: list[tuple[float, str, float]] = []
-    for _level, steps in itertools.groupby(enumerate(history), lambda item: item[1][:2]):
+    # Within one run of one level, the two counts of iterations keep in step.
+    for _run, steps in itertools.groupby(enumerate(history), lambda item: (*item[1][:2], item[0] - item[1].iteration)):
         rows += [(number, step.stage, step.metric) for number, step in steps]
         rows.append((rows[-1][0], "", np.nan))
     columns = {stage: np.array([row[2] if row[1] == stage else np.nan for row in rows]) for stage in stages}
