@@ -4,6 +4,7 @@ import itertools
 
 import numpy as np
 from scipy import ndimage
+from scipy.signal import fftconvolve
 
 
 def offsets_mm(shape, spacing):
@@ -29,9 +30,10 @@ def normal_equations(signal, certainty, applicability, basis):
     weighted = certainty * np.where(certainty > 0, signal, 0.0)
 
     def total(field, weights):
-        return ndimage.correlate(
-            field, weights.reshape((1,) * (field.ndim - weights.ndim) + weights.shape), mode="constant"
-        )
+        weights = weights.reshape((1,) * (field.ndim - weights.ndim) + weights.shape)
+        if weights.size > 1000:
+            return fftconvolve(field, np.flip(weights), mode="same")
+        return ndimage.correlate(field, weights, mode="constant")
 
     normal = np.empty((*signal.shape, len(basis), len(basis)))
     for i, j in itertools.combinations_with_replacement(range(len(basis)), 2):
@@ -77,3 +79,14 @@ def random_direction(rng, ndim=3, handedness=1):
     direction = np.linalg.qr(rng.standard_normal((ndim, ndim)))[0]
     direction[:, 0] *= handedness * np.sign(np.linalg.det(direction))
     return direction
+
+
+def noisy_samples(shape, missing=0.4, seed=0):
+    """Noise on an offset, and a random certainty that is zero on a share of the voxels."""
+    rng = np.random.default_rng(seed)
+    certainty = rng.uniform(0.1, 1, shape) * (rng.random(shape) >= missing)
+    return rng.normal(1000, 50, shape).astype(np.float32), certainty.astype(np.float32)
+
+
+def every_output(order):
+    return ("value", "coefficients", "certainty", "gradient", "magnitude", "hessian", "laplacian")[: 3 + 2 * order]

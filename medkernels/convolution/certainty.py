@@ -31,9 +31,9 @@ REFERENCE_FLOOR = 1e-3
 # A variance this far under the median is a rounded zero, and must not take all the weight.
 MIN_VARIANCE_SHARE = 1e-4
 RESIDUAL_SIGMA_VOXELS = 1.5
-RESIDUAL_PASSES = 4
-# In mean absolute residuals. For Gaussian noise, trust starts to fall at 2.4 deviations and is gone at 4.
-INLIER_BELOW, OUTLIER_ABOVE = 3.0, 5.0
+# For each pass, the residuals between which trust falls from 1 to 0, in mean absolute residuals of the neighbours.
+# Outliers inflate that mean, so the first passes cut hard, and the later ones let the good voxels back in.
+RESIDUAL_CUTS = ((1.0, 2.0), (1.5, 3.0), (3.0, 5.0), (3.5, 5.5))
 # Medians are taken of about this many voxels.
 MEDIAN_SAMPLES = 100_000
 
@@ -132,7 +132,7 @@ def from_residuals(
     """Robust reweighting: distrusts voxels that lie far from a local plane fit, such as impulse noise and dead pixels.
 
     A residual is judged against its neighbours' residuals, so edges and noisy regions keep their trust. `sigma` is the
-    fit's, in millimetres: 1.5 voxels unless given. A `certainty` is where the reweighting starts, and bounds the result.
+    fit's, in millimetres: 1.5 voxels unless given. A `certainty` is where the reweighting starts, and its ceiling.
     """
     volume, progress = checked_image(image), progress or silent
     sigma = RESIDUAL_SIGMA_VOXELS * float(volume.spacing[:2].max()) if sigma is None else sigma
@@ -146,11 +146,11 @@ def from_residuals(
     trust = prior
 
     def fitted(array: np.ndarray, order: int, step: int) -> np.ndarray:
-        part = span(progress, step / (2 * RESIDUAL_PASSES), (step + 1) / (2 * RESIDUAL_PASSES))
+        part = span(progress, step / (2 * len(RESIDUAL_CUTS)), (step + 1) / (2 * len(RESIDUAL_CUTS)))
         with Convolver(volume.with_array(array), trust, device=device) as convolver:
             return convolver.run(parameters=parameters, order=order, progress=part).value.array
 
-    for turn in range(RESIDUAL_PASSES):
+    for turn, (inlier, outlier) in enumerate(RESIDUAL_CUTS):
         residual = fitted(signal, 1, 2 * turn)
         np.abs(np.subtract(residual, signal, out=residual), out=residual)
         # In a noiseless region the neighbours' residuals are only rounding.
@@ -160,8 +160,8 @@ def from_residuals(
         usual = np.maximum(fitted(residual, 0, 2 * turn + 1), np.float32(lowest))
         with np.errstate(over="ignore"):
             trust = np.divide(residual, usual, out=usual)
-        np.subtract(OUTLIER_ABOVE, trust, out=trust)
-        trust /= OUTLIER_ABOVE - INLIER_BELOW
+        np.subtract(outlier, trust, out=trust)
+        trust /= outlier - inlier
         np.clip(trust, 0, 1, out=trust)
         trust *= prior
     return volume.with_array(trust)

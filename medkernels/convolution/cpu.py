@@ -12,7 +12,7 @@ from medkernels.convolution import fill, samples
 from medkernels.convolution.backend import Box, Fitted
 from medkernels.convolution.cpu_program import Program
 from medkernels.convolution.cpu_rows import filter_block, weigh
-from medkernels.convolution.plan import Direct, Grid, Plan
+from medkernels.convolution.plan import EASING, Direct, Grid, Plan
 from medkernels.convolution.result import OUTPUTS
 from medkernels.convolution.samples import Samples, exact_type
 from medkernels.device import CpuDevice
@@ -63,7 +63,7 @@ class _Job:
         # Always as many outputs, so that one compiled function serves.
         self._flat = tuple(itertools.islice(itertools.cycle(a.reshape(-1) for a in self.arrays.values()), len(OUTPUTS)))
         self._program = Program(plan, shape)
-        self._limits = np.array([plan.safe_leverage, samples.spread**2], np.float32)
+        self._limits = np.array([samples.spread**2, EASING / samples.top], np.float32)
         self._shifts = (self._program.constant_shares * samples.offset).astype(np.float32)
         self._idle_work: queue.SimpleQueue[np.ndarray] = queue.SimpleQueue()
 

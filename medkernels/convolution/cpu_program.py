@@ -37,7 +37,7 @@ class Program:
         self._moment_sums: list[tuple[int, ...]] = []
         self._map_sums: list[tuple[int, ...]] = []
         self._steps: list[tuple[int, ...]] = []
-        self._factors: dict[int, float] = {}
+        self._factors: list[float] = []
         self._spare = self._row(), self._row()
 
         sums = plan.sums
@@ -53,7 +53,7 @@ class Program:
             np.array(self._offsets, np.int64),
             np.array(self._weights, np.float32),
             steps[:solve_length],
-            np.array([self._factors.get(step, 0) for step in range(len(steps))], np.float32),
+            np.array(self._factors, np.float32),
             _sum_table(self._map_sums),
             steps[solve_length:],
             np.array(stores, np.int64),
@@ -125,9 +125,10 @@ class Program:
         normal = [targets[1 + i * (i + 1) // 2 :][: i + 1] for i in range(count)]
         return targets[0], normal, targets[-count:]
 
-    def _step(self, kind: int, *operands: int, target: int | None = None) -> int:
+    def _step(self, kind: int, *operands: int, target: int | None = None, factor: float = 0.0) -> int:
         target = self._row() if target is None else target
-        self._steps.append((kind, target, *operands, *(0,) * (7 - len(operands))))
+        self._steps.append((kind, target, *operands, *(0,) * (8 - len(operands))))
+        self._factors.append(factor)
         return target
 
     def _less_products(self, start: int, left: Sequence[int], right: Sequence[int]) -> int:
@@ -140,25 +141,36 @@ class Program:
         return start
 
     def _solve(self, normal: list[list[int]], projections: list[int]) -> tuple[list[int], int]:
-        """LDL' with h and the centre as two more rows of G. Gives the coefficients, and the certainty's product."""
+        """LDL', with h and the probes as more rows of G. Gives the coefficients, and the certainty's product."""
         plan, count, one = self._plan, self._plan.count, self._constant(1.0)
-        starts = [*normal, projections, [self._constant(value) for value in plan.centre]]
+        slopes = np.diag(np.sqrt(plan.over_window))[1 : 1 + plan.dims * (plan.order > 0)]
+        probes = [[self._constant(value) for value in probe] for probe in (plan.centre, *slopes)]
+        starts = [*normal, projections, *probes]
+        # A slope's row is zero before its own function.
+        firsts = [0] * (count + 2) + list(range(1, 1 + len(slopes)))
         reduced: list[list[int]] = [[] for _ in starts]
-        multipliers, inverses, score = [self._row() for _ in range(count)], list[int](), one
+        multipliers, inverses = [self._row() for _ in range(count)], list[int]()
+        score, gain = one, self._constant(0.0)
         for k in range(count):
             for j in range(k):
                 self._step(rows.MULTIPLY, reduced[k][j], inverses[j], target=multipliers[j])
-            for i in range(k, count + 2):
-                reduced[i].append(self._less_products(starts[i][k], reduced[i], multipliers[:k]))
+            for i in range(k, len(starts)):
+                if k >= firsts[i]:
+                    reduced[i].append(self._less_products(starts[i][k], reduced[i], multipliers[firsts[i] : k]))
+            effects = [row[-1] for row in reduced[count + 1 :] if row]
+            own = 0.0 if 1 <= k <= len(slopes) else plan.over_window[k]
+            minus_effect = self._less_products(self._constant(-own), effects, effects)
             needs = [one, one] if plan.powers is None or k == 0 else [inverses[j] for j in parents(plan.powers)[k]]
-            pivot, at_centre, projection = reduced[k][k], reduced[-1][k], reduced[-2][k]
-            inverses.append(self._step(rows.PIVOT, pivot, normal[k][k], at_centre, projection, self.coverage, *needs))
+            pivot = reduced[k][k]
+            operands = pivot, normal[k][k], minus_effect, reduced[count][k], self.coverage, *needs, gain
+            inverses.append(self._step(rows.PIVOT, *operands, factor=plan.safe_leverage[k]))
+            if k + 1 < count:
+                gain = self._less_products(gain, [minus_effect], [inverses[k]])
             if "certainty" in plan.components and plan.inverse_pivots[k]:
-                self._factors[len(self._steps)] = plan.inverse_pivots[k]
-                score = self._step(rows.SCORE, score, inverses[k], pivot, self.coverage)
+                score = self._step(rows.SCORE, score, inverses[k], pivot, self.coverage, factor=plan.inverse_pivots[k])
         coefficients: list[int] = []
         for k in reversed(range(count)):
-            rest = self._less_products(reduced[-2][k], [reduced[i][k] for i in range(k + 1, count)], coefficients)
+            rest = self._less_products(reduced[count][k], [reduced[i][k] for i in range(k + 1, count)], coefficients)
             coefficients.insert(0, self._step(rows.MULTIPLY, rest, inverses[k], target=multipliers[k]))
         return coefficients, score
 
@@ -190,5 +202,5 @@ class Program:
 
 
 def _sum_table(sums: list[tuple[int, ...]]) -> np.ndarray:
-    """Rows of: target and its step in y; source, its step in y, and 1 if it is the block; first and last tap; margin."""
+    """Rows of: target, its step in y; source, its step in y, 1 if it is the block; first and last tap; margin."""
     return np.array(sums, np.int64).reshape(-1, 8)

@@ -37,37 +37,40 @@ def _run_sums(
         target = uint64(sums[row, 0] + y * sums[row, 1])
         source = sums[row, 2] + y * sums[row, 3] + block_at * sums[row, 4]
         first, stop, count = sums[row, 5], sums[row, 6], uint64(width + sums[row, 7])
-        t = first
-        while t < stop:
-            adds = t > first
+        for t in range(first, stop, WIDE):
             a, b = uint64(source + offsets[t]), uint64(source + offsets[t + 1])
             c, d = uint64(source + offsets[t + 2]), uint64(source + offsets[t + 3])
             wa, wb, wc, wd = weights[t], weights[t + 1], weights[t + 2], weights[t + 3]
-            if stop - t == NARROW:
+            # Four loops, since one with a test inside is not vectorised.
+            if stop - t == NARROW and t == first:
                 for i in range(count):
-                    total = wa * work[a + i] + wb * work[b + i] + wc * work[c + i] + wd * work[d + i]
-                    work[target + i] = total + (work[target + i] if adds else ZERO)
-                t += NARROW
+                    work[target + i] = wa * work[a + i] + wb * work[b + i] + wc * work[c + i] + wd * work[d + i]
+            elif stop - t == NARROW:
+                for i in range(count):
+                    work[target + i] += wa * work[a + i] + wb * work[b + i] + wc * work[c + i] + wd * work[d + i]
             else:
                 e, f = uint64(source + offsets[t + 4]), uint64(source + offsets[t + 5])
                 g = uint64(source + offsets[t + 6])
                 we, wf, wg = weights[t + 4], weights[t + 5], weights[t + 6]
-                for i in range(count):
-                    total = wa * work[a + i] + wb * work[b + i] + wc * work[c + i] + wd * work[d + i]
-                    total += we * work[e + i] + wf * work[f + i] + wg * work[g + i]
-                    work[target + i] = total + (work[target + i] if adds else ZERO)
-                t += WIDE
+                if t == first:
+                    for i in range(count):
+                        total = wa * work[a + i] + wb * work[b + i] + wc * work[c + i] + wd * work[d + i]
+                        work[target + i] = total + we * work[e + i] + wf * work[f + i] + wg * work[g + i]
+                else:
+                    for i in range(count):
+                        total = wa * work[a + i] + wb * work[b + i] + wc * work[c + i] + wd * work[d + i]
+                        work[target + i] += total + we * work[e + i] + wf * work[f + i] + wg * work[g + i]
 
 
 @jit
 def _run_steps(work: np.ndarray, steps: np.ndarray, factors: np.ndarray, limits: np.ndarray, width: int) -> None:
     """The solve and what follows it. A step never writes a row that it reads: the vector loops test for overlap."""
     count = uint64(width)
-    safe_leverage, spread_squared = limits[0], limits[1]
+    spread_squared, easing = limits[0], limits[1]
     for step in range(len(steps)):
         kind, to = steps[step, 0], steps[step, 1]
         a, b, c, d = steps[step, 2], steps[step, 3], steps[step, 4], steps[step, 5]
-        e, f, g = steps[step, 6], steps[step, 7], steps[step, 8]
+        e, f, g, h = steps[step, 6], steps[step, 7], steps[step, 8], steps[step, 9]
         if kind == MULTIPLY:
             for i in range(count):
                 work[to + i] = work[a + i] * work[b + i]
@@ -78,14 +81,16 @@ def _run_steps(work: np.ndarray, steps: np.ndarray, factors: np.ndarray, limits:
             for i in range(count):
                 work[to + i] = work[a + i] - work[b + i] * work[c + i] - work[d + i] * work[e + i]
         elif kind == PIVOT:
+            safe_leverage = factors[step]
             for i in range(count):
-                pivot, diagonal, at_centre, projection = work[a + i], work[b + i], work[c + i], work[d + i]
+                pivot, diagonal, minus_effect, projection = work[a + i], work[b + i], work[c + i], work[d + i]
                 coverage, parent, other_parent = work[e + i], work[f + i], work[g + i]
                 inverse = ONE / pivot
-                gain = at_centre * inverse
-                leverage, change = coverage * at_centre * gain, projection * gain
+                gain = -minus_effect * inverse
+                leverage, change_squared = coverage * (work[h + i] + gain), projection * inverse * projection * gain
                 determined = (pivot > float32(MIN_PIVOT_SHARE) * diagonal) & (pivot > float32(MIN_PIVOT))
-                calm = (leverage <= safe_leverage) | (change * change * leverage <= spread_squared)
+                safe = safe_leverage * (ONE + easing * coverage)
+                calm = (leverage <= safe) | (change_squared * leverage <= spread_squared)
                 work[to + i] = inverse if determined & calm & (parent > ZERO) & (other_parent > ZERO) else ZERO
         elif kind == SCORE:
             inverse_full_pivot = factors[step]

@@ -10,7 +10,7 @@ import numpy as np
 from medkernels.convolution.backend import Box
 from medkernels.convolution.cuda_types import module_for
 from medkernels.convolution.parameters import MAX_RADIUS
-from medkernels.convolution.plan import DROPPED_SHARE, MIN_PIVOT, MIN_PIVOT_SHARE, Direct, Plan, Separable
+from medkernels.convolution.plan import DROPPED_SHARE, EASING, MIN_PIVOT, MIN_PIVOT_SHARE, Direct, Plan, Separable
 from medkernels.convolution.result import OUTPUTS
 from medkernels.convolution.samples import Samples
 from medkernels.device import DeviceArray, Stream
@@ -26,7 +26,7 @@ DEPTH_SLICES = 10
 # A launch of direct sums stays under this many multiplications, well inside a laptop's two-second watchdog.
 MAX_LAUNCH_WORK = 2e11
 
-LAYOUT = np.dtype([("offset", "f8"), ("scale", "f4"), ("spread_squared", "f4"), ("sizes", "i4", 10)])
+LAYOUT = np.dtype([("offset", "f8"), ("scale", "f4"), ("limits", "f4", 2), ("sizes", "i4", 9)])
 
 
 @dataclass(frozen=True)
@@ -65,8 +65,8 @@ class Slab:
         """The kernels' `Outputs` and `Layout`."""
         samples, box = self.samples, self.box[::-1]
         pointers = [self.outputs[name].pointer if name in self.outputs else 0 for name in OUTPUTS]
-        sizes = (*samples.signal.shape[::-1], *(axis.start for axis in box), *map(len, box), 0)
-        layout = np.array((samples.offset, samples.scale, samples.spread**2, sizes), LAYOUT)
+        sizes = (*samples.signal.shape[::-1], *(axis.start for axis in box), *map(len, box))
+        layout = np.array((samples.offset, samples.scale, (samples.spread**2, EASING / samples.top), sizes), LAYOUT)
         return np.array([*pointers, self.has_empty.pointer], np.uint64), layout
 
 
@@ -191,6 +191,7 @@ def _fit_struct(plan: Plan) -> np.ndarray:
         ):
             target[: len(columns), : columns.shape[1]] = columns
     constant = np.zeros(plan.count) if plan.constant is None else plan.constant
-    limits = plan.safe_leverage, 1 / np.count_nonzero(plan.inverse_pivots)
-    parts = gradient, hessian, laplacian, plan.centre, plan.inverse_pivots, constant, coefficients, limits
+    certainty_exponent = 1 / np.count_nonzero(plan.inverse_pivots)
+    by_function = plan.centre, plan.inverse_pivots, plan.over_window, plan.safe_leverage, constant, coefficients
+    parts = gradient, hessian, laplacian, *by_function, certainty_exponent
     return np.concatenate([np.ravel(part) for part in parts]).astype(np.float32)

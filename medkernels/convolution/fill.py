@@ -23,7 +23,7 @@ MAX_CELL_ASPECT = 1.5
 # Jacobi steps that go the whole way to the neighbours' mean leave a chequerboard.
 DAMPING = 0.8
 # Coarse scales cost little, and their errors are the ones that finer scales cannot remove.
-FINEST_SWEEPS, MOST_SWEEPS = 4, 32
+FINEST_SWEEPS, COARSER_SWEEPS = 4, 32
 
 Steps = tuple[int, ...]
 """1 or 2 fine cells to a coarse one, along z, y and x."""
@@ -72,7 +72,7 @@ def filled(pyramid: Pyramid, samples: Samples, grid: Grid, slice_by_slice: bool,
         if level:
             stiffness = np.logical_and(reach, np.greater(value.shape, 1)) / spacings[level] ** 2
             rates = tuple((DAMPING / 2 * stiffness / stiffness.sum()).tolist())
-            estimate = pyramid.relax(estimate, value, trust, rates, min(FINEST_SWEEPS << (level - 1), MOST_SWEEPS))
+            estimate = pyramid.relax(estimate, value, trust, rates, FINEST_SWEEPS if level == 1 else COARSER_SWEEPS)
     value, trust = levels[0]
     progress(0.95, "Filling holes")
     certainty = pyramid.complete(value, trust, estimate, reach, floor, FILLED_CERTAINTY * samples.top)

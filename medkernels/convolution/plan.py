@@ -21,9 +21,16 @@ from medkernels.volume import Volume
 # A function is dropped when the earlier ones explain all but this share of it: float32 could not tell the rest.
 MIN_PIVOT_SHARE = 5e-4
 MIN_PIVOT = 1e-30
-# A function's leverage is how many times it amplifies the samples' variance in the value. Up to this it is always
-# kept; past it, only while its step in the value, times the root of its leverage, is within the image's range.
-SAFE_LEVERAGE = 25.0
+# Leverage is how many times the fit amplifies the samples' variance, and each function adds to it. Up to this multiple
+# of the leverage under full certainty a function is always kept; past it, only while the change that it makes, times
+# the root of the leverage, is within the image's range.
+SAFE_LEVERAGE = 5.0
+# Many samples average the noise away, so the multiple grows by this much of itself over a fully trusted window.
+EASING = 30.0
+# A caller's basis has no natural lower order, and its coefficients need not be on the image's scale.
+OWN_BASIS_SAFE_LEVERAGE = 25.0
+# The fit is judged by its value and, with this weight, by what its other terms add over the window.
+WINDOW_WEIGHT = 0.25
 # What a dropped function counts for in the output certainty, against the share of the window that is trusted.
 DROPPED_SHARE = 1e-3
 
@@ -76,7 +83,7 @@ class Plan:
     """Each function at the centre."""
     inverse_pivots: np.ndarray
     """1 / D under full certainty; 0 for a function that the window never determines."""
-    safe_leverage: float
+    safe_leverage: np.ndarray
     constant: np.ndarray | None
     """The output coefficients of a constant 1, if the filter reproduces one and so may work on an offset signal."""
     maps: Mapping[str, np.ndarray]
@@ -88,6 +95,11 @@ class Plan:
     @property
     def count(self) -> int:
         return len(self.centre)
+
+    @property
+    def over_window(self) -> np.ndarray:
+        """Each function's weighted mean square over the window, less what the earlier ones explain."""
+        return np.divide(WINDOW_WEIGHT, self.inverse_pivots, out=np.zeros(self.count), where=self.inverse_pivots > 0)
 
     @property
     def dims(self) -> int:
@@ -159,7 +171,7 @@ def _polynomial_plan(grid: Grid, parameters: ConvolutionParameters, window: Wind
     else:
         sums, normal = _separable(window.factors, powers, reweighted)
     centre = np.eye(len(powers))[0]
-    inverse_pivots, safe_leverage = _under_full_certainty(normal, centre)
+    inverse_pivots, leverage = _under_full_certainty(normal, centre)
     lost = [
         bases.monomial_name(row)
         for row, inverse in zip(powers, inverse_pivots, strict=True)
@@ -167,6 +179,7 @@ def _polynomial_plan(grid: Grid, parameters: ConvolutionParameters, window: Wind
     ]
     warnings = (f"the applicability does not determine the terms in {', '.join(lost)}: they are 0",) * bool(lost)
     maps = _derivative_maps(grid, powers)
+    safe_leverage = SAFE_LEVERAGE * leverage
     return Plan(window.radii, sums, powers, centre, inverse_pivots, safe_leverage, centre, maps, warnings=warnings)
 
 
@@ -177,12 +190,12 @@ def _own_basis_plan(parameters: ConvolutionParameters, window: Window, given: np
     functions, given_from_new = bases.orthonormal(given, weights)
     sums, normal = _direct(window, functions, parameters.method == "reweighted")
     centre = functions[(slice(None), *window.radii)]
-    inverse_pivots, safe_leverage = _under_full_certainty(normal, centre)
+    inverse_pivots, leverage = _under_full_certainty(normal, centre)
     of_one = np.tensordot(functions, weights, axes=3)
     spans_constant = abs(of_one @ of_one - 1) < 1e-12 and abs(of_one @ centre - 1) < 1e-9
     constant = given_from_new @ of_one if spans_constant else None
     maps = {"value": centre[None], "coefficients": given_from_new}
-    return Plan(window.radii, sums, None, centre, inverse_pivots, safe_leverage, constant, maps)
+    return Plan(window.radii, sums, None, centre, inverse_pivots, OWN_BASIS_SAFE_LEVERAGE * leverage, constant, maps)
 
 
 def _separable(factors: tuple[np.ndarray, ...], powers: np.ndarray, reweighted: bool) -> tuple[Separable, np.ndarray]:
@@ -217,16 +230,16 @@ def _direct(window: Window, functions: np.ndarray, reweighted: bool) -> tuple[Di
     return Direct(np.argwhere(used) - window.radii, table), normal
 
 
-def _under_full_certainty(normal: np.ndarray, centre: np.ndarray) -> tuple[np.ndarray, float]:
-    """The inverse pivots, and a safe leverage that allows for a window that lies to one side of its centre."""
+def _under_full_certainty(normal: np.ndarray, centre: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The inverse pivots, and the leverage up to each function."""
     rest, inverse_pivots = np.vstack([normal, centre]), np.zeros(len(centre))
-    leverage = 0.0
+    leverage = np.full(len(centre), WINDOW_WEIGHT)
     for k in range(len(centre)):
         if rest[k, k] > max(MIN_PIVOT_SHARE * normal[k, k], MIN_PIVOT):
             inverse_pivots[k] = 1 / rest[k, k]
-            leverage = max(leverage, rest[-1, k] ** 2 * inverse_pivots[k])
+            leverage[k] += rest[-1, k] ** 2 * inverse_pivots[k]
             rest = rest - np.outer(rest[:, k], rest[k]) * inverse_pivots[k]
-    return inverse_pivots, SAFE_LEVERAGE * max(1.0, leverage)
+    return inverse_pivots, np.cumsum(leverage)
 
 
 def _derivative_maps(grid: Grid, powers: np.ndarray) -> dict[str, np.ndarray]:

@@ -18,20 +18,15 @@ extern "C" __global__ void __launch_bounds__(STRIP* BLOCK_ROWS)
     const long long start = ((long long)z * layout.height + y) * layout.width + x;
 
     float r[SLICES + 2 * RADIUS_Z], rs[SLICES + 2 * RADIUS_Z];
+    load_column(signal + start, certainty + start, plane, z, inside ? layout.depth : 0, layout, r, rs);
+    float* out = sums + depth_index(first, row, column, gridDim.y, rows);
+    const long long next_slice = depth_index(1, 0, 0, gridDim.y, rows);
 #pragma unroll
-    for (int k = 0; k < SLICES + 2 * RADIUS_Z; ++k) {
-        const bool present = inside && (unsigned)(z + k) < (unsigned)layout.depth;
-        const Sample sample = load_sample(signal, certainty, start + (long long)k * plane, present, layout);
-        r[k] = sample.certainty;
-        rs[k] = sample.weighted;
-    }
-#pragma unroll
-    for (int k = 0; k < SLICES; ++k) {
+    for (int k = 0; k < SLICES; ++k, out += next_slice) {
         float of_certainty[CERTAINTY_POWERS], of_signal[SIGNAL_POWERS];
         correlate<RADIUS_Z>(r, k + RADIUS_Z, weights.certainty, CERTAINTY_POWERS, of_certainty);
         correlate<RADIUS_Z>(rs, k + RADIUS_Z, weights.signal, SIGNAL_POWERS, of_signal);
         if (first + k < layout.box_depth) {
-            float* out = sums + depth_index(first + k, row, column, gridDim.y, rows);
 #pragma unroll
             for (int p = 0; p < CERTAINTY_POWERS; ++p) out[p * STRIP] = of_certainty[p];
 #pragma unroll

@@ -30,7 +30,7 @@ extern "C" __global__ void __launch_bounds__(THREADS)
             const int x = layout.box_x + tile_x + i % PITCH - RADIUS_X, y = layout.box_y + tile_y + i / PITCH - RADIUS_Y;
             const bool inside = x >= 0 && x < layout.width && y >= 0 && y < layout.height;
             const long long index = ((long long)z * layout.height + y) * layout.width + x;
-            const Sample sample = load_sample(signal, certainty, index, inside, layout);
+            const Sample sample = load_sample(signal + index, certainty + index, inside, layout);
             tile[i] = make_float2(sample.certainty, sample.weighted);
         }
         __syncthreads();

@@ -28,7 +28,7 @@ extern "C" __global__ void split(Triple shape, const Signal* __restrict__ signal
                                  const Certainty* __restrict__ certainty, float scale, float* __restrict__ value,
                                  float* __restrict__ trust) {
     each_cell(shape, [&](int, int, int, long long i) {
-        const float r = load_sample(signal, certainty, i, true, Layout{0.0, scale}).certainty;
+        const float r = load_sample(signal + i, certainty + i, true, Layout{0.0, scale}).certainty;
         trust[i] = r;
         value[i] = r > 0 ? (float)signal[i] : 0.0f;
     });

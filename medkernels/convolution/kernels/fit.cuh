@@ -1,6 +1,6 @@
 // Solves one voxel's normal equations in registers, and writes the outputs that were asked for.
 //
-// G c = h is factorised as L D L' in the order of the basis, with h and the basis at the centre as two more rows.
+// G c = h is factorised as L D L' in the order of the basis, with h, the value and the slopes as more rows.
 // A function that the samples do not determine gets 1 / D = 0, which takes it out of every later step.
 //
 // COUNT: functions. ORDER, DIMS: of the monomials 1, x, y, z, xx, yy, zz, xy, xz, yz; ORDER is -1 for another basis.
@@ -24,9 +24,9 @@ __device__ constexpr int power(int k, int axis) { return (first_axis(k) == axis)
 // Maps from coefficients in voxels to outputs in millimetres, and the solver's constants.
 struct Fit {
     float gradient[3][3], hessian[6][6], laplacian[3];
-    float centre[COUNT], inverse_full_pivot[COUNT], constant[COUNT];
+    float centre[COUNT], inverse_full_pivot[COUNT], over_window[COUNT], safe_leverage[COUNT], constant[COUNT];
     float coefficients[COUNT][POLYNOMIAL ? 1 : COUNT];  // only the diagonal, for monomials
-    float safe_leverage, certainty_exponent;
+    float certainty_exponent;
 };
 
 struct Outputs {
@@ -55,7 +55,9 @@ __device__ __forceinline__ float reciprocal(float x) {
 // (det G / det G under full certainty)^(1 / COUNT).
 __device__ __forceinline__ float solve(float coverage, const float (&normal)[COUNT][COUNT], float (&c)[COUNT],
                                        const Fit& fit, const Layout& layout) {
-    float lower[COUNT][COUNT], inverse[COUNT], at_centre[COUNT], log_certainty = 0;
+    float lower[COUNT][COUNT], inverse[COUNT], at_centre[COUNT], slope[DIMS][COUNT];
+    float kept_gain = -0.0f, log_certainty = 0;
+    const float ease = 1 + layout.easing * coverage;
 #pragma unroll
     for (int k = 0; k < COUNT; ++k) {
         float reduced[COUNT], pivot = normal[k][k];
@@ -70,15 +72,26 @@ __device__ __forceinline__ float solve(float coverage, const float (&normal)[COU
             c[k] -= lower[k][j] * c[j];
             at_centre[k] -= lower[k][j] * at_centre[j];
         }
-        const float candidate = reciprocal(pivot), gain = at_centre[k] * candidate;
-        const float leverage = coverage * at_centre[k] * gain, change = c[k] * gain;
+        // The squared effect of this function's coefficient on the value, on its own term and on the earlier slopes.
+        float effect = at_centre[k] * at_centre[k] + fit.over_window[k];
+#pragma unroll
+        for (int axis = 0; axis < DIMS; ++axis) {
+            if (!POLYNOMIAL || k <= 1 + axis) continue;
+            slope[axis][k] = -lower[k][1 + axis];
+#pragma unroll
+            for (int j = 2 + axis; j < k; ++j) slope[axis][k] -= lower[k][j] * slope[axis][j];
+            effect += fit.over_window[1 + axis] * slope[axis][k] * slope[axis][k];
+        }
+        const float candidate = reciprocal(pivot), gain = effect * candidate;
+        const float leverage = coverage * (kept_gain + gain), change_squared = c[k] * candidate * c[k] * gain;
         bool kept = pivot > MIN_PIVOT;
         if (k > 0) kept &= pivot > MIN_PIVOT_SHARE * normal[k][k];
         if (k > 0 || !POLYNOMIAL)
-            kept &= (leverage <= fit.safe_leverage) | (change * change * leverage <= layout.spread_squared);
+            kept &= (leverage <= fit.safe_leverage[k] * ease) | (change_squared * leverage <= layout.spread_squared);
         if (POLYNOMIAL && k > 0) kept &= inverse[k < FIRST_SQUARE ? 0 : 1 + first_axis(k)] > 0;
         if (POLYNOMIAL && k >= FIRST_PRODUCT) kept &= inverse[1 + second_axis(k)] > 0;
         inverse[k] = kept ? candidate : 0.0f;
+        if (kept) kept_gain += gain;
         if (WANTS_CERTAINTY && fit.inverse_full_pivot[k] > 0)
             log_certainty += __log2f(fminf(kept ? pivot * fit.inverse_full_pivot[k] : coverage * DROPPED_SHARE, 1.0f));
     }
@@ -160,7 +173,7 @@ __device__ __forceinline__ void store_results(Results<VOXELS>& results, int x, i
         if (KEEP_TRUSTED) {
             const long long row = (long long)(layout.box_z + z) * layout.height + layout.box_y + y;
             const long long index = row * layout.width + layout.box_x + x + n;
-            const float trust = load_sample(signal, certainty, index, n < voxels, layout).certainty;
+            const float trust = load_sample(signal + index, certainty + index, n < voxels, layout).certainty;
             if (trust > 0) {
                 const float given = (float)signal[index];
                 results.value[n] = trust >= 1 ? given : results.value[n] + trust * (given - results.value[n]);

@@ -91,13 +91,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS)
             const long long top = ((long long)(layout.box_z + z) * layout.height + y) * layout.width + x;
             const unsigned height = (unsigned)x < (unsigned)layout.width ? layout.height : 0;
             float r[TALL], rs[TALL];
-#pragma unroll
-            for (int i = 0; i < TALL; ++i) {
-                const Sample sample =
-                    load_sample(signal + top, certainty + top, i * layout.width, (unsigned)(y + i) < height, layout);
-                r[i] = sample.certainty;
-                rs[i] = sample.weighted;
-            }
+            load_column(signal + top, certainty + top, layout.width, y, height, layout, r, rs);
             sum_along_y(r, along_y.certainty, 0, of_certainty + at);
             sum_along_y(rs, along_y.signal, 0, of_signal + at);
         }

@@ -21,11 +21,10 @@ typedef CERTAINTY Certainty;
 struct Layout {
     double offset;  // taken off the signal, so that sums keep their digits
     float scale;    // brings the certainty to 0..1
-    float spread_squared;
+    float spread_squared, easing;  // see SAFE_LEVERAGE in plan.py
     int width, height, depth;
     int box_x, box_y, box_z;
     int box_width, box_height, box_depth;
-    int padding;
 };
 
 struct Sample {
@@ -34,13 +33,24 @@ struct Sample {
 
 // Both are 0 for a voxel that is missing, or not `inside`.
 __device__ __forceinline__ Sample load_sample(const Signal* __restrict__ signal,
-                                              const Certainty* __restrict__ certainty, long long index, bool inside,
+                                              const Certainty* __restrict__ certainty, bool inside,
                                               const Layout& layout) {
-    float r = 0, s = 0;
-    if (inside) {
-        r = HAS_CERTAINTY ? (float)certainty[index] * layout.scale : 1.0f;
-        s = (float)((EXACT)signal[index] - (EXACT)layout.offset);
-    }
+    const Signal stored = inside ? *signal : Signal();
+    const float r = HAS_CERTAINTY ? (float)(inside ? *certainty : Certainty()) * layout.scale : (float)inside;
+    const float s = (float)((EXACT)stored - (EXACT)layout.offset);
     const bool counts = r > MIN_CERTAINTY && fabsf(s) <= MAX_SIGNAL;
     return {counts ? r : 0.0f, counts ? r * s : 0.0f};
+}
+
+// Reads LENGTH voxels `stride` apart, from position `first` of an axis of `side` voxels; the pointers are at `first`.
+template <int LENGTH>
+__device__ __forceinline__ void load_column(const Signal* __restrict__ signal, const Certainty* __restrict__ certainty,
+                                            int stride, int first, unsigned side, const Layout& layout,
+                                            float (&r)[LENGTH], float (&rs)[LENGTH]) {
+#pragma unroll
+    for (int i = 0; i < LENGTH; ++i, signal += stride, certainty += stride) {
+        const Sample sample = load_sample(signal, certainty, (unsigned)(first + i) < side, layout);
+        r[i] = sample.certainty;
+        rs[i] = sample.weighted;
+    }
 }
