@@ -1,0 +1,1 @@
+medkernels_add_module(NonRigidMIReg)
