@@ -9,12 +9,13 @@ from medkernels.mosaic.capture import MAX_ZOOM
 from medkernels.mosaic.homography import FREEDOMS, is_plausible, scaling, transform
 from medkernels.mosaic.operations import CELLS, LEVELS, TILES, Fit, Operations
 from medkernels.mosaic.parameters import MosaicParameters
-from medkernels.mosaic.shots import Shot, hue_change
+from medkernels.mosaic.shots import Shot, hue_change, is_foreign, median_colour
 from medkernels.mosaic.view import cell_centres
 
 MIN_OVERLAP = 0.2
 HUE_CHANGE, LIGHT_CHANGE = 0.08, 0.35  # in logarithms: more than a vignette does between neighbouring views
-TEXTURE_ONLY = 0.4  # what a tile counts for that differs in texture but not in colour
+LASER_HUE = 0.4
+TEXTURE_ONLY = 0.3  # what a tile counts for that differs in texture but not in colour
 TILE_CENTRES = cell_centres(TILES)
 _FULL = range(LEVELS - 1)
 _COARSE = range(LEVELS - 1, LEVELS)
@@ -39,30 +40,35 @@ class Alignment:
     def holds(self) -> bool:
         return self.margin > 0
 
-    def disagreement(self, changes: np.ndarray, reference_doubts: np.ndarray | None) -> tuple[np.ndarray, float]:
+    def disagreement(
+        self, shot: Shot, changes: np.ndarray, reference_doubts: np.ndarray | None
+    ) -> tuple[np.ndarray, float]:
         """Tiles that show something else than the reference does, and their share of those that can be judged.
 
-        Faint tiles correlate poorly at the best of times, so a tile must also differ more than the good ones do. Even
-        then it may hold no more than particles, so it counts in full only if its colour `changes` too.
+        Faint tiles correlate poorly at the best of times, so a tile counts in full only if its colour `changes` too,
+        and in part if it merely differs far more than the good ones do, as particles make it. Where the reference is itself
+        in doubt, it is agreement that counts against a tile.
         """
         share, own, other, product = self.fit.tiles.T
-        judged = share > 0.3
+        judged, alike = share > 0.3, 2 * product > 0.35 * (own + other)
+        count, inherited = int(judged.sum()), np.zeros_like(judged)
         if reference_doubts is not None:
             there = transform(self.matrix, TILE_CENTRES)
-            judged &= (abs(there[:, None] - TILE_CENTRES[reference_doubts]).max(axis=2) > 2 / TILES).all(axis=1)
-        count = int(judged.sum())
-        if count < 4:
-            return np.zeros_like(judged), 0.0
+            inherited = (abs(there[:, None] - TILE_CENTRES[reference_doubts]).max(axis=2) < 1 / TILES).any(axis=1)
+        unlike, inherited = judged & ~alike & ~inherited, judged & alike & inherited
+        if not (unlike | inherited).any():
+            return unlike, 0.0
         difference = (own + other - 2 * product) / np.maximum(share, 0.3)
-        usual = np.sort(difference[judged])[count // 4]
-        differing = judged & (difference > 3 * usual) & (2 * product < 0.35 * (own + other))
-        if not differing.any():
-            return differing, 0.0
-        green = changes[np.isfinite(changes[:, 1]), 1]
-        light = abs(changes[:, 1] - (np.median(green) if len(green) else 0))
-        recoloured = (hue_change(changes) > HUE_CHANGE) | (light > LIGHT_CHANGE)
-        recoloured = recoloured.reshape(TILES, -1, TILES, CELLS // TILES).sum(axis=(1, 3)).ravel() > 1
-        return differing, np.where(recoloured, 1, TEXTURE_ONLY)[differing].sum() / count
+        retextured = difference > 3 * np.sort(difference[judged])[count // 4]
+        changes = changes - median_colour(changes)  # exposure and white balance
+        recoloured = _cells_in_tiles((hue_change(changes) > HUE_CHANGE) | (abs(changes[:, 1]) > LIGHT_CHANGE)) > 1
+        unlike &= _cells_in_tiles(is_foreign(shot.hues - changes, -changes, LASER_HUE)) == 0  # the reference's fault
+        votes = 2 * inherited + unlike * np.maximum(recoloured, TEXTURE_ONLY * retextured)
+        return votes > 0, votes.sum() / count
+
+
+def _cells_in_tiles(cells: np.ndarray) -> np.ndarray:
+    return cells.reshape(TILES, -1, TILES, CELLS // TILES).sum(axis=(1, 3)).ravel()
 
 
 class Aligner:

@@ -10,6 +10,7 @@ from medkernels.device import CpuDevice
 from medkernels.mosaic import cpu_kernels
 from medkernels.mosaic.operations import (
     CELLS,
+    DARKEST,
     KNEE,
     LEVEL_STARTS,
     LEVELS,
@@ -23,7 +24,6 @@ from medkernels.mosaic.operations import (
     SIFT_GAIN,
     STIFFNESS,
     TILES,
-    USABLE_LUMA,
     Box,
     Fit,
     Optics,
@@ -86,7 +86,7 @@ class CpuOperations:
         cells = cv2.resize(working, (CELLS, CELLS), interpolation=cv2.INTER_AREA) * (SIDE // CELLS) ** 2
 
         luma = cv2.transform(working, _LUMA)
-        weight = ((luma > USABLE_LUMA[0]) & (luma < USABLE_LUMA[1])).astype(np.float32)
+        weight = (luma > DARKEST).astype(np.float32)
         weighted = cv2.merge([np.log(luma + np.float32(LOG_OFFSET)) * weight, weight])
         pyramid = np.empty(LEVEL_STARTS[-1], np.float32)
         for level in range(LEVELS):
@@ -126,10 +126,12 @@ class CpuOperations:
             fits.append(fit)
         return fits
 
-    def learn_pattern(self, pyramid: np.ndarray, reference: np.ndarray, matrix: np.ndarray, optics: Optics) -> None:
+    def learn_pattern(
+        self, pyramid: np.ndarray, reference: np.ndarray, matrix: np.ndarray, pattern: np.ndarray, rate: float
+    ) -> None:
         for level in range(LEVELS):
-            images = (level_of(image, level) for image in (pyramid, reference, optics.pattern))
-            cpu_kernels.learn_pattern(*images, np.ascontiguousarray(matrix))
+            images = (level_of(image, level) for image in (pyramid, reference, pattern))
+            cpu_kernels.learn_pattern(*images, np.ascontiguousarray(matrix), rate)
 
     def paint(
         self,

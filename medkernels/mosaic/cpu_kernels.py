@@ -4,7 +4,7 @@ import numpy as np
 from numba import float32, uint32
 
 from medkernels.device.jit import jit
-from medkernels.mosaic.operations import CELLS, KNEE, PATTERN_RATE, TILES
+from medkernels.mosaic.operations import CELLS, TILES
 
 HALF, ONE = np.float32(0.5), np.float32(1)
 
@@ -166,14 +166,14 @@ def compare(image: np.ndarray, reference: np.ndarray, h: np.ndarray, tiles: np.n
 
 
 @jit
-def learn_pattern(image: np.ndarray, reference: np.ndarray, pattern: np.ndarray, h: np.ndarray) -> None:
+def learn_pattern(image: np.ndarray, reference: np.ndarray, pattern: np.ndarray, h: np.ndarray, rate: float) -> None:
     side = len(image)
     for row in range(side):
         for column in range(side):
             u, v, _ = _project(h, _centre(column, side), _centre(row, side))
             residual = image[row, column] - _sample(reference, u, v)[0]
             if not np.isnan(residual):
-                pattern[row, column] += float32(PATTERN_RATE * KNEE) * residual
+                pattern[row, column] += float32(rate) * residual
 
 
 @jit(inline=True)

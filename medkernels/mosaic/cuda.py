@@ -17,13 +17,12 @@ _TASK = np.dtype([("reference", np.uint64), ("start", np.float32, (3, 3))], alig
 _STIFFNESS = np.array(operations.STIFFNESS, np.float32)
 _SHARED_CONSTANTS = (
     *("LEVELS", "CELLS", "TILES", "LOG_OFFSET", "BLUR_RADIUS", "MIN_WEIGHT", "KNEE", "SIFT_GAIN"),
-    *("MAX_STEPS", "SETTLED", "OUTLIER_SCALE", "PIXELS_PER_SAMPLE", "PATTERN_RATE"),
+    *("MAX_STEPS", "SETTLED", "OUTLIER_SCALE", "PIXELS_PER_SAMPLE", "DARKEST"),
 )
 _DEFINES = {
     "SIDE": SIDE,
     **{name: getattr(operations, name) for name in _SHARED_CONSTANTS},
     **dict(zip(("LUMA_RED", "LUMA_GREEN", "LUMA_BLUE"), operations.LUMA, strict=True)),
-    **dict(zip(("DARKEST", "BRIGHTEST"), operations.USABLE_LUMA, strict=True)),
 }
 
 
@@ -103,8 +102,10 @@ class CudaOperations:
         records = self._fits[:count].astype(float)
         return [Fit(each[:9].reshape(3, 3), each[9:73].reshape(8, 8), each[73:].reshape(-1, 4)) for each in records]
 
-    def learn_pattern(self, pyramid: DeviceArray, reference: DeviceArray, matrix: np.ndarray, optics: Optics) -> None:
-        arguments = pyramid, reference, matrix.astype(np.float32), optics.pattern
+    def learn_pattern(
+        self, pyramid: DeviceArray, reference: DeviceArray, matrix: np.ndarray, pattern: DeviceArray, rate: float
+    ) -> None:
+        arguments = pyramid, reference, matrix.astype(np.float32), rate, pattern
         self.stream.launch(self._kernels["learn_pattern"], pyramid.size // _LINE, _LINE, *arguments)
 
     def paint(

@@ -11,10 +11,8 @@ from medkernels.mosaic.shots import Shot
 
 MAX_MAP_ZOOM = 8.0  # of any view against the map's first
 
-# A change of stretch or tilt between two views is as often the work of the lens, or of tissue that is not flat, as
-# of the camera. Such errors repeat from link to link, so these four motions are only trusted to within their own size.
-_SHAPE_DOUBT = np.array([0, 0, 0, 0, 1.0, 1.0, 1.0, 1.0])
-_LEAST_ERROR = 2e-4  # in view coordinates, a fortieth of a working pixel
+LEAST_ERROR = 2e-4  # of a link, in view coordinates: a fortieth of a working pixel
+SPILL = 0.1  # share of a link's tilt by which its other motions are doubted
 
 
 @dataclass(frozen=True)
@@ -33,8 +31,16 @@ class Link:
 
     @classmethod
     def measured(cls, matrix: np.ndarray, information: np.ndarray) -> "Link":
-        doubt = _SHAPE_DOUBT * shape_of(matrix)
-        covariance = np.linalg.inv(information + np.eye(8)) + np.diag(doubt**2 + _LEAST_ERROR**2)
+        """A link from a dense alignment.
+
+        Stretch and tilt between two views are as often the work of the lens, or of tissue that is not flat, as of the
+        camera. Such errors repeat from link to link, so these motions are only trusted to within their own size. When
+        they give, the other motions follow as the images would have them.
+        """
+        shape, covariance = shape_of(matrix), np.linalg.inv(information + np.eye(8))
+        stretch, tilt = np.hypot(shape[4::2], shape[5::2])
+        following = np.linalg.solve(covariance[4:, 4:], covariance[4:]).T * [stretch, stretch, tilt, tilt]
+        covariance += following @ following.T + (LEAST_ERROR**2 + (SPILL * tilt) ** 2) * np.eye(8)
         return cls(matrix, np.linalg.inv(covariance))
 
 

@@ -17,13 +17,13 @@ from medkernels.mosaic.adjustment import solve_symmetric
 from medkernels.mosaic.graph import Graph
 from medkernels.mosaic.homography import transform
 from medkernels.mosaic.operations import CELLS
-from medkernels.mosaic.shots import CELL_CENTRES, hue_change, sample_cells
+from medkernels.mosaic.shots import CELL_CENTRES, Shot, hue_change, is_foreign, median_colour, sample_cells
 
 MAX_LOG_GAIN = 1.4
 EXPOSURE_LEAK = 0.03  # pulls each exposure towards none, in links' worth, so that errors do not add up along a map
 BRIGHTEST_CELL = 232  # leaves room for the detail within a cell
 FOREIGN_HUE = 0.2  # change in the log of a ratio of colours that light alone does not explain
-GIVE_WAY = -3.0  # log of the claim of a cell with a foreign hue
+GIVE_WAY = -1.8  # log of the claim of a cell with a foreign hue
 _RADII2 = (CELL_CENTRES**2).sum(axis=1)
 _BASIS = np.stack([_RADII2, np.minimum(_RADII2, 1.2) ** 2], axis=1)
 _CENTRALITY = np.maximum(1 - _RADII2, 0.01)
@@ -39,15 +39,12 @@ class Lighting:
     def of(self, keyframe: int) -> np.ndarray:
         return self.keyframes.get(keyframe, self.common)
 
-    def matching(self, keyframe: int, matrix: np.ndarray, changes: np.ndarray) -> np.ndarray:
+    def matching(self, keyframe: int, matrix: np.ndarray, shot: Shot, changes: np.ndarray) -> np.ndarray:
         """The correction that makes a shot as bright as its corrected keyframe, from `Shot.changes_from`."""
         there = sample_cells(self.of(keyframe)[:, 1:2], transform(matrix, CELL_CENTRES))
-        differences = there[:, 0] - changes[:, 1] - self.common[:, 1]
-        differences = np.sort(differences[np.isfinite(differences)])
         correction = self.common.copy()
-        if len(differences):
-            correction[:, :3] += (1 - EXPOSURE_LEAK) * differences[len(differences) // 2]
-        correction[:, 3] = _claims(hue_change(changes) > FOREIGN_HUE)
+        correction[:, :3] += (1 - EXPOSURE_LEAK) * median_colour(there - changes[:, 1:2] - self.common[:, 1:2])
+        correction[:, 3] = _claims(is_foreign(shot.hues, changes, FOREIGN_HUE))
         return correction
 
 
@@ -71,9 +68,12 @@ def estimate_lighting(graph: Graph) -> Lighting:
     differences = values[own] - sample_cells(values.reshape(-1, 5), points, other[:, None])
     by_keyframe = sparse.csr_array((np.ones(len(own)), (own, np.arange(len(own)))), shape=(len(keys), len(own)))
 
-    seen, foreign = np.isfinite(differences[..., 0]), hue_change(differences) > FOREIGN_HUE
-    claims = _claims(by_keyframe @ foreign > 0.6 * (by_keyframe @ seen))
-    seen = (seen & ~foreign)[..., None]
+    seen = np.isfinite(differences[..., 0])
+    hues = np.array([graph.keyframes[key].shot.hues for key in keys])
+    claims = _claims(
+        by_keyframe @ is_foreign(hues[own], differences[..., :3], FOREIGN_HUE) > 0.3 * (by_keyframe @ seen)
+    )
+    seen = (hue_change(differences) < FOREIGN_HUE)[..., None]
     differences = np.where(seen, differences, 0)
     counts = np.maximum(seen.sum(axis=1), 1)
     means = differences.sum(axis=1) / counts
@@ -94,7 +94,7 @@ def estimate_lighting(graph: Graph) -> Lighting:
     totals += np.isfinite(logs[..., 0]) * _CENTRALITY  # a view agrees with itself
     gains = -shading - exposures[:, None, None] - _blurred(sums) / (_blurred(totals) + 1e-6)
 
-    corrected = (logs + gains)[claims == 0].max(axis=1)
+    corrected = (logs + gains)[claims > GIVE_WAY / 2].max(axis=1)
     corrected = corrected[np.isfinite(corrected)]
     level = min(0, np.log(BRIGHTEST_CELL) - np.percentile(corrected, 98)) if len(corrected) else 0
     common = np.column_stack([level - shading, np.zeros(CELLS**2)])
@@ -106,7 +106,7 @@ def _claims(foreign: np.ndarray) -> np.ndarray:
     if not foreign.any():
         return np.zeros(foreign.shape)
     grown = ndimage.maximum_filter(foreign.reshape(-1, CELLS, CELLS), (1, 3, 3))
-    return GIVE_WAY * grown.reshape(foreign.shape)
+    return GIVE_WAY * _blurred(grown.astype(float)).reshape(foreign.shape)
 
 
 def _blurred(grids: np.ndarray) -> np.ndarray:

@@ -21,7 +21,7 @@ CELLS = 16  # along each side of a thumbnail and of a grid of gains
 TILES = 8  # along each side of the grid in which an alignment reports its agreement
 
 LUMA = (0.299, 0.587, 0.114)
-USABLE_LUMA = (4.0, 250.0)  # outside this range a pixel is black or a clipped highlight
+DARKEST = 4.0  # a pixel no brighter than this is taken to be outside the field
 LOG_OFFSET = 8.0  # keeps the logarithm from raising the noise of dark pixels
 BLUR_RADIUS = 12
 SIGMAS = ((1.1, 5.0), *[(0.8, 3.0)] * (LEVELS - 1))  # of each level: the first hides grain, the second finds shading
@@ -33,8 +33,7 @@ MAX_STEPS = 10  # Gauss-Newton steps on each level
 SETTLED = 0.02  # pixels of the level: a smaller step is the last
 OUTLIER_SCALE = 2.5  # mean absolute residuals at which the Cauchy weight is a half
 PIXELS_PER_SAMPLE = 12.0  # neighbouring residuals are correlated, so this many count as one
-STIFFNESS = (1.0, 1.0, 100.0, 100.0, 1000.0, 1000.0, 1000.0, 1000.0)  # 1 / variance of each motion from the start
-PATTERN_RATE = 0.03  # share of one frame's residual that goes into the camera's pattern
+STIFFNESS = (1.0, 1.0, 100.0, 100.0, 1e5, 1e5, 1e5, 1e5)  # 1 / variance of each motion from the start
 
 Array = Any
 """An array where the operations run: NumPy's, or a `DeviceArray`."""
@@ -51,7 +50,7 @@ class Optics:
     centrality: Array
     table: Array | None
     pattern: Array  # laid out as a pyramid: what the camera adds to every frame, before compression
-    is_primed: bool = False  # whether `pattern` has had its first estimate
+    lessons: int = 0  # frames that `pattern` has been learnt from
 
 
 @dataclass(frozen=True)
@@ -102,8 +101,8 @@ class Operations(Protocol):
         Level 3 moves only by shifts, level 2 by similarities and level 1 by affinities.
         """
 
-    def learn_pattern(self, pyramid: Array, reference: Array, matrix: np.ndarray, optics: Optics) -> None:
-        """Move the pattern towards what is left of `pyramid` once the scene, as `reference` shows it, is taken away."""
+    def learn_pattern(self, pyramid: Array, reference: Array, matrix: np.ndarray, pattern: Array, rate: float) -> None:
+        """Add to the pattern `rate` times what is left of `pyramid` when the scene, from `reference`, is taken away."""
 
     def paint(
         self, canvas: Array, box: Box, view_from_canvas: np.ndarray, picture: Array, optics: Optics, gains: Array

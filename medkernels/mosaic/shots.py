@@ -1,6 +1,7 @@
 """A frame prepared for dense alignment."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -25,14 +26,29 @@ class Shot:
         brightness = np.expm1(self.log_colours[np.isfinite(self.log_colours[:, 0])].max(axis=1))
         return len(brightness) < 2 or brightness.max() < 8 or brightness.std() < 0.5
 
+    @cached_property
+    def hues(self) -> np.ndarray:
+        """The thumbnail less its median colour."""
+        return self.log_colours - median_colour(self.log_colours)
+
     def changes_from(self, reference: "Shot", matrix: np.ndarray) -> np.ndarray:
         """This thumbnail less the reference's at the same spots."""
         return self.log_colours - sample_cells(reference.log_colours, transform(matrix, CELL_CENTRES))
 
 
+def median_colour(cells: np.ndarray) -> np.ndarray:
+    known = np.sort(cells[np.isfinite(cells[:, 0])], axis=0)
+    return known[len(known) // 2] if len(known) else np.zeros(cells.shape[1])
+
+
 def hue_change(changes: np.ndarray) -> np.ndarray:
     """How unequally the logs of red, green and blue have changed."""
     return np.maximum(abs(changes[..., 0] - changes[..., 1]), abs(changes[..., 2] - changes[..., 1]))
+
+
+def is_foreign(hues: np.ndarray, changes: np.ndarray, threshold: float) -> np.ndarray:
+    """Where two views differ in hue, the intruder is in the one that stands out more from the rest of the view."""
+    return (hue_change(changes) > threshold) & (hue_change(hues) > hue_change(hues - changes))
 
 
 def sample_cells(grids: np.ndarray, points: np.ndarray, which: np.ndarray | int = 0) -> np.ndarray:

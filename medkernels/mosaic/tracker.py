@@ -12,13 +12,13 @@ from medkernels.mosaic.graph import MAX_MAP_ZOOM, Keyframe, Link, separation
 from medkernels.mosaic.homography import is_plausible, normalised, similarity_of
 from medkernels.mosaic.loops import join, sweep
 from medkernels.mosaic.maps import Maps, Placement, Tracker
-from medkernels.mosaic.operations import Array, Operations, Optics
+from medkernels.mosaic.operations import KNEE, Array, Operations, Optics
 from medkernels.mosaic.parameters import MosaicParameters
 from medkernels.mosaic.results import Status
 from medkernels.mosaic.shots import Shot, rim_pattern, take_shot
 from medkernels.progress import Progress
 
-MAX_DISAGREEMENT = 0.2  # share of a frame's tiles that may show something else than the map, and it is still painted
+MAX_DISAGREEMENT = 0.15  # share of a frame's tiles that may show something else than the map, and it is still painted
 COMFORT = 0.15  # with less margin of correlation than this, look for a better alignment
 TRIAL_FRAMES, TRIAL_TRAVEL = 8, 0.1  # what a trial needs to become a map: frames, and view widths from its start
 NEAR_CANDIDATES, FAR_CANDIDATES = 12, 16  # keyframes that a lost frame is matched to
@@ -72,7 +72,7 @@ class KeyframeTracker(Tracker):
             self.maps.history.skip(Status.BLANK)
             self._tick()
             return Placement(Status.BLANK)
-        if not optics.is_primed:
+        if optics.lessons == 0:
             shot = self._prime(shot)
         fix, status = self._locate(shot)
         self.maps.history.append(status, fix.key, fix.matrix, optics.view.view_from_frame)
@@ -98,11 +98,13 @@ class KeyframeTracker(Tracker):
 
     def _prime(self, shot: Shot) -> Shot:
         shot.optics.pattern = self._operations.upload(rim_pattern(self._operations, shot))
-        shot.optics.is_primed = True
+        shot.optics.lessons = 1
         return take_shot(self._operations, shot.picture, shot.optics)
 
     def _locate(self, shot: Shot) -> tuple[Fix, Status]:
         fix = self._follow(shot)
+        if fix is not None and fix.doubts is not None and self.is_searching:
+            fix = None  # with nothing known to be clean, the trial might be following the intruder
         if fix is None:
             self._lose()
         found = self._relocalise(shot) if self.is_searching else None
@@ -171,7 +173,7 @@ class KeyframeTracker(Tracker):
         if not alignment.holds or not is_plausible(graph.poses[key] @ alignment.matrix, MAX_MAP_ZOOM):
             return None
         changes = shot.changes_from(graph.keyframes[key].shot, alignment.matrix)
-        tiles, share = alignment.disagreement(changes, graph.keyframes[key].doubts)
+        tiles, share = alignment.disagreement(shot, changes, graph.keyframes[key].doubts)
         return Fix(shot, key, alignment, tiles if share > MAX_DISAGREEMENT else None, changes)
 
     def _keep_up(self, fix: Fix) -> Fix:
@@ -250,7 +252,10 @@ class KeyframeTracker(Tracker):
             and separation(self._velocity) > LEARNING_STEP
         ):
             reference = self._atlas.graph.keyframes[fix.key].shot
-            self._operations.learn_pattern(fix.shot.pyramid, reference.pyramid, fix.matrix, fix.shot.optics)
+            optics = fix.shot.optics
+            rate = KNEE * max(1 / (optics.lessons + 7), 0.03)  # a mean at first, and then a running one
+            self._operations.learn_pattern(fix.shot.pyramid, reference.pyramid, fix.matrix, optics.pattern, rate)
+            optics.lessons += 1
 
     def _features(self, shot: Shot) -> Features:
         if self._detected is None or self._detected[0] is not shot:
@@ -266,7 +271,7 @@ class KeyframeTracker(Tracker):
     def _correction(self, fix: Fix) -> np.ndarray:
         if fix.changes is None or not self._parameters.correct_lighting:
             return self._atlas.lighting.of(fix.key)
-        return self._atlas.lighting.matching(fix.key, fix.matrix, fix.changes)
+        return self._atlas.lighting.matching(fix.key, fix.matrix, fix.shot, fix.changes)
 
     def _tick(self) -> None:
         self._atlas.tick({fix.key for fix in (self._previous, self._known) if fix is not None})

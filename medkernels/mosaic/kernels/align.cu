@@ -186,12 +186,12 @@ align(const float* __restrict__ pyramid, const Task* tasks, int finest, int coar
 
 // One thread a pixel of the pyramid. The scene cancels in the residual; what is always there belongs to the camera.
 extern "C" __global__ void learn_pattern(const float* __restrict__ pyramid, const float* __restrict__ reference, Homography h,
-                                         float* __restrict__ pattern) {
+                                         float rate, float* __restrict__ pattern) {
     const int index = blockIdx.x * blockDim.x + threadIdx.x;
     int level = 0;
     while (index >= level_start(level + 1)) level++;
     const int side = SIDE >> level, within = index - level_start(level);
     const float3 p = h(to_view(within % side, side), to_view(within / side, side));
     const float residual = pyramid[index] - sample(reference + level_start(level), side, p.x, p.y).x;
-    if (!isnan(residual)) pattern[index] += float(PATTERN_RATE * KNEE) * residual;
+    if (!isnan(residual)) pattern[index] += rate * residual;
 }

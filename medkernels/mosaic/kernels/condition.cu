@@ -62,7 +62,7 @@ shrink(const uchar4* __restrict__ picture, int width, int height, int pad_left, 
         cells[blockIdx.y * CELLS + blockIdx.x] = make_float4(sums & 0xffff, sums >> 16 & 0xffff, sums >> 32 & 0xffff, sums >> 48);
 
     const float brightness = luma(mean.x, mean.y, mean.z);
-    const bool usable = brightness > float(DARKEST) && brightness < float(BRIGHTEST);
+    const bool usable = brightness > float(DARKEST);
     weighted[y * SIDE + x] = tile[ty][tx] = make_float2(usable ? logf(brightness + float(LOG_OFFSET)) : 0, usable);
     for (int level = 1; level < LEVELS; level++) {
         const int gap = 1 << (level - 1);
