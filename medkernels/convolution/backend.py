@@ -1,5 +1,6 @@
 """The operations that `cpu.py` and `cuda.py` both supply."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -13,10 +14,11 @@ Box = tuple[range, ...]
 
 @dataclass(frozen=True)
 class Fitted:
-    """Each output, indexed [z, y, x, component], and whether any voxel had no sample within reach."""
+    """Each output, indexed [z, y, x, component]. The device may still be writing them."""
 
     arrays: dict[str, Any]
-    has_empty: bool
+    finish: Callable[[], bool]
+    """Waits for the outputs, and says whether any voxel had no sample within reach."""
 
 
 class Backend(Protocol):

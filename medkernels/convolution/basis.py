@@ -36,7 +36,7 @@ def parents(powers: np.ndarray) -> np.ndarray:
 
 def sampled(powers: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
     """The monomials over a neighbourhood, in voxels from its centre."""
-    offsets = np.stack(np.indices(shape), axis=-1) - np.array(shape) // 2
+    offsets = np.moveaxis(np.indices(shape), 0, -1) - np.array(shape) // 2
     return np.stack([(offsets**row).prod(axis=-1) for row in powers]).astype(np.float64)
 
 
@@ -58,7 +58,7 @@ def orthonormal(functions: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray,
     The matrix turns their coefficients into those of the functions given.
     """
     columns = (functions * np.sqrt(weights)).reshape(len(functions), -1).T
-    triangle = np.linalg.qr(columns, mode="r")
+    triangle = np.asarray(np.linalg.qr(columns, mode="r"))
     for k, length in enumerate(np.linalg.norm(columns, axis=0)):
         if k >= len(triangle) or abs(triangle[k, k]) <= MIN_INDEPENDENCE * length:
             raise InputError(f"under this applicability, basis function {k} is zero or a sum of the earlier ones")

@@ -34,6 +34,8 @@ RESIDUAL_SIGMA_VOXELS = 1.5
 # For each pass, the residuals between which trust falls from 1 to 0, in mean absolute residuals of the neighbours.
 # Outliers inflate that mean, so the first passes cut hard, and the later ones let the good voxels back in.
 RESIDUAL_CUTS = ((1.0, 2.0), (1.5, 3.0), (3.0, 5.0), (3.5, 5.5))
+# Of the image's size: residuals below this are float32's own.
+ROUNDING = 1e-5
 # Medians are taken of about this many voxels.
 MEDIAN_SAMPLES = 100_000
 
@@ -153,10 +155,10 @@ def from_residuals(
     for turn, (inlier, outlier) in enumerate(RESIDUAL_CUTS):
         residual = fitted(signal, 1, 2 * turn)
         np.abs(np.subtract(residual, signal, out=residual), out=residual)
-        # In a noiseless region the neighbours' residuals are only rounding.
+        # A noiseless region must not make every small residual an outlier.
         probes = np.s_[:: signal.size // MEDIAN_SAMPLES | 1]
         size = np.abs(signal.ravel()[probes]).mean()
-        lowest = max(_median(residual.ravel()[probes][trust.ravel()[probes] > 0]), 1e-4 * size, 1e-30)
+        lowest = max(_median(residual.ravel()[probes][trust.ravel()[probes] > 0]), ROUNDING * size, 1e-30)
         usual = np.maximum(fitted(residual, 0, 2 * turn + 1), np.float32(lowest))
         with np.errstate(over="ignore"):
             trust = np.divide(residual, usual, out=usual)

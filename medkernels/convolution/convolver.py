@@ -24,6 +24,8 @@ from medkernels.volume import Volume
 if TYPE_CHECKING:
     from medkernels.device import Device
 
+_DEFAULTS = ConvolutionParameters()
+
 
 def normalized_convolution(
     image: Any,
@@ -73,7 +75,7 @@ class Convolver:
 
         self._image = checked_image(image)
         self._grid = Grid.of(self._image)
-        weights, self._warnings = (None, ()) if certainty is None else checked_certainty(certainty, self._image)
+        weights, self._warnings = checked_certainty(certainty, self._image)
         on_gpu = is_on_gpu(self._image.array) or is_on_gpu(weights)
         self.device = select_device("cuda" if on_gpu and device == "auto" else device)
         if on_gpu and self.device.kind != "cuda":
@@ -134,15 +136,16 @@ class Convolver:
             if plan.constant is None:
                 samples = replace(samples, offset=0.0)
             fitted = self._backend.fit(samples, plan, box, on_device, span(progress, filled, 1))
+            volumes = {name: self._placed(name, array, box) for name, array in fitted.arrays.items()}
+            has_empty = fitted.finish()
         progress(1.0, "Done")
         warnings = self._warnings + plan.warnings
-        if fitted.has_empty:
+        if has_empty:
             remedy = "" if parameters.fill or parameters.method == "plain" else "; fill them, or widen the filter"
             warnings += (
                 f"some voxels have no trusted sample within reach: their value is {samples.offset:g} "
                 f"and their certainty 0{remedy}",
             )
-        volumes = {name: self._placed(array, box, OUTPUTS[name].is_vector) for name, array in fitted.arrays.items()}
         return ConvolutionResult(volumes, self.device, warnings)
 
     def _samples(self, backend: Backend, parameters: ConvolutionParameters, progress: Progress) -> Samples:
@@ -160,21 +163,21 @@ class Convolver:
             )
         return self._derived[key]
 
-    def _placed(self, array: Any, box: Box, is_vector: bool) -> Volume:
-        image = self._image
-        box = box[-image.ndim :]
-        shape = (*map(len, box), *array.shape[3:][:is_vector])
+    def _placed(self, name: str, array: Any, box: Box) -> Volume:
+        image, is_vector, box = self._image, OUTPUTS[name].is_vector, box[-self._image.ndim :]
+        shape = tuple(map(len, box))
+        array = array.reshape((*shape, array.shape[-1]) if is_vector else shape)
+        if shape == image.shape:
+            return image.with_array(array, is_vector=is_vector)
         origin = image.origin + image.direction @ (image.spacing * [axis.start for axis in box[::-1]])
-        return Volume(array.reshape(shape), image.spacing, origin, image.direction, is_vector=is_vector)
+        return Volume(array, image.spacing, origin, image.direction, is_vector=is_vector)
 
 
 def _chosen(parameters: ConvolutionParameters | None, options: dict[str, Any]) -> ConvolutionParameters:
     if parameters is not None and not isinstance(parameters, ConvolutionParameters):
         raise InputError(f"parameters must be ConvolutionParameters, not {type(parameters).__name__}")
-    return changed(parameters or _DEFAULTS, options)
-
-
-_DEFAULTS = ConvolutionParameters()
+    parameters = parameters or _DEFAULTS
+    return changed(parameters, options) if options else parameters
 
 
 def _backend(device: Any) -> Backend:

@@ -48,7 +48,7 @@ class CpuBackend:
             done += count
             if time.perf_counter() - started < SECONDS_BETWEEN_REPORTS / 2:
                 batch *= 2
-        return Fitted(job.arrays, empty > 0)
+        return Fitted(job.arrays, lambda: empty > 0)
 
 
 class _Job:
@@ -92,7 +92,7 @@ class _Job:
         if plan.keep_trusted:
             trust = certainty[tuple(slice(r, r + len(axis)) for r, axis in zip(plan.radii, block, strict=True))]
             given = self._samples.signal[tuple(slice(axis.start, axis.stop) for axis in block)].astype(np.float32)
-            value = self.arrays["value"][(*place, 0)]
+            value = self.arrays["value"][place][..., 0]
             np.copyto(value, np.where(trust >= 1, given, value + trust * (given - value)), where=trust > 0)
         return empty
 

@@ -186,7 +186,7 @@ class Program:
             "value": [1.0],
             "coefficients": np.zeros(plan.count) if plan.constant is None else plan.constant,
         }
-        stores, shares = [], []
+        stores, shares = list[tuple[int, ...]](), list[float]()
         for output, (name, stride) in enumerate(plan.components.items()):
             stores += [(output, row, component, stride) for component, row in enumerate(results[name])]
             shares += list(offset_shares.get(name, np.zeros(stride)))

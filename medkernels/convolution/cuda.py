@@ -26,10 +26,13 @@ SLAB_SHARE = 0.6
 MAX_SLAB_BYTES = 1 << 30
 SURVEY_THREADS = 256
 
+Filter = DirectFilter | SeparableFilter
+
 
 class CudaBackend:
     def __init__(self, device: CudaDevice) -> None:
         self._stream = device.stream()
+        self._last_filter: tuple[object, Filter] | None = None
 
     def keep(self, array: Any) -> Any:
         shape = (1, *array.shape)[-3:]
@@ -59,9 +62,9 @@ class CudaBackend:
         return replace(samples, signal=self.keep(samples.signal), certainty=self.keep(samples.certainty))
 
     def fit(self, samples: Samples, plan: Plan, box: Box, on_device: bool, progress: Progress) -> Fitted:
+        progress(0.0, "Filtering")
         with self._stream as stream:
-            progress(0.0, "Filtering")
-            kernels = (DirectFilter if isinstance(plan.sums, Direct) else SeparableFilter)(stream, plan, samples, box)
+            kernels = self._filter(samples, plan, box)
             shapes = {name: (*map(len, box), count) for name, count in plan.components.items()}
             allocate: Any = stream.empty if on_device else np.empty
             arrays = {name: allocate(shape, np.float32) for name, shape in shapes.items()}
@@ -74,29 +77,36 @@ class CudaBackend:
                     progress(first / len(box[0]), "Filtering")
                 parts = {name: array[first : first + depth] for name, array in arrays.items()}
                 self._fit_slab(kernels, samples, plan, (box[0][first : first + depth], *box[1:]), parts, has_empty)
-            return Fitted(arrays, bool(stream.download(has_empty)[0]))
+        return Fitted(arrays, lambda: bool(self._on_host(has_empty)[0]))
 
     def _fit_slab(
-        self,
-        kernels: DirectFilter | SeparableFilter,
-        samples: Samples,
-        plan: Plan,
-        box: Box,
-        parts: dict[str, Any],
-        has_empty: DeviceArray,
+        self, kernels: Filter, samples: Samples, plan: Plan, box: Box, parts: dict[str, Any], has_empty: DeviceArray
     ) -> None:
-        stream, start = self._stream, max(box[0].start - plan.radii[0], 0)
-        reach = slice(start, box[0].stop + plan.radii[0])
-        signal, certainty = (
-            stream.upload(array[reach]) if isinstance(array, np.ndarray) else array and array[reach]
-            for array in (samples.signal, samples.certainty)
-        )
-        outputs = {name: part if is_on_gpu(part) else stream.empty(part.shape) for name, part in parts.items()}
-        box = range(box[0].start - start, box[0].stop - start), *box[1:]
-        kernels.enqueue(Slab(replace(samples, signal=signal, certainty=certainty), box, outputs, has_empty))
-        for name, part in parts.items():
-            if not is_on_gpu(part):
-                stream.download(outputs[name], out=part)
+        staged = {name: self._stream.empty(part.shape) for name, part in parts.items() if isinstance(part, np.ndarray)}
+        kernels.enqueue(Slab(*self._within_reach(samples, plan, box), parts | staged, has_empty))
+        for name, output in staged.items():
+            self._stream.download(output, out=parts[name])
+
+    def _filter(self, samples: Samples, plan: Plan, box: Box) -> Filter:
+        """Setting up takes as long as a small filter runs, so the last one is kept."""
+        key = plan, box, samples.signal.dtype.str, None if samples.certainty is None else samples.certainty.dtype.str
+        if self._last_filter is None or self._last_filter[0] != key:
+            kind = DirectFilter if isinstance(plan.sums, Direct) else SeparableFilter
+            self._last_filter = key, kind(self._stream, plan, samples, box)
+        return self._last_filter[1]
+
+    def _within_reach(self, samples: Samples, plan: Plan, box: Box) -> tuple[Samples, Box]:
+        """The slices that a box needs, on the GPU, and where the box lies in them."""
+        if _is_resident(samples.signal, samples.certainty):
+            return samples, box
+        start = max(box[0].start - plan.radii[0], 0)
+
+        def part(array: Any) -> Any:
+            slices = None if array is None else array[start : box[0].stop + plan.radii[0]]
+            return self._stream.upload(slices) if isinstance(slices, np.ndarray) else slices
+
+        samples = replace(samples, signal=part(samples.signal), certainty=part(samples.certainty))
+        return samples, (range(box[0].start - start, box[0].stop - start), *box[1:])
 
     def _slab_depth(self, samples: Samples, plan: Plan, box: Box, bytes_per_slice: int) -> int:
         """Slices to a slab, evened out. If even one does not fit, its allocation says so."""

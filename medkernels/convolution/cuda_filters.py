@@ -1,8 +1,9 @@
 """Specialises the filter kernels for a plan, and launches them on a slab."""
 
+import bisect
 import functools
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -25,6 +26,12 @@ DEPTH_BLOCK_ROWS = 4
 DEPTH_SLICES = 10
 # A launch of direct sums stays under this many multiplications, well inside a laptop's two-second watchdog.
 MAX_LAUNCH_WORK = 2e11
+MAX_GRID_SIDE = 65535
+# Voxels to a thread, by the number of functions: as many as leave their sums in registers.
+DIRECT_ROWS = {1: 8, 2: 8, 3: 8, 4: 8, 5: 6, 6: 4, 7: 4, 8: 3, 9: 3, 10: 2}
+DIRECT_TAPS = 11
+DIRECT_WARPS = 4
+DIRECT_BLOCKS = 1
 
 LAYOUT = np.dtype([("offset", "f8"), ("scale", "f4"), ("limits", "f4", 2), ("sizes", "i4", 9)])
 
@@ -38,17 +45,18 @@ class Tile:
     rows: int
     run: int
     threads: int
-    blocks: int = 1
+    blocks: int
 
 
-# The fastest measured at radius 5, by dimensions and order.
+# The fastest on an H200 at TUNED_RADIUS, by dimensions and order.
+TUNED_RADIUS = 5
 TILES = {
-    (2, 0): Tile(64, 32, 16, 4, 160),
-    (2, 1): Tile(64, 16, 8, 4, 160),
-    (2, 2): Tile(64, 16, 8, 4, 160),
-    (3, 0): Tile(64, 32, 16, 4, 160),
-    (3, 1): Tile(64, 16, 8, 4, 160),
-    (3, 2): Tile(64, 8, 4, 2, 160),
+    (2, 0): Tile(64, 32, 16, 4, 160, 4),
+    (2, 1): Tile(64, 16, 8, 4, 160, 6),
+    (2, 2): Tile(64, 16, 8, 2, 160, 5),
+    (3, 0): Tile(64, 32, 16, 4, 160, 4),
+    (3, 1): Tile(64, 16, 8, 4, 160, 4),
+    (3, 2): Tile(64, 8, 8, 2, 128, 3),
 }
 
 
@@ -73,7 +81,7 @@ class Slab:
 class SeparableFilter:
     """`depth.cu`, in 3D, and then `plane.cu`."""
 
-    max_slices = 65535
+    max_slices = MAX_GRID_SIDE
 
     def __init__(self, stream: Stream, plan: Plan, samples: Samples, box: Box) -> None:
         self._stream = stream
@@ -110,21 +118,34 @@ class DirectFilter:
     def __init__(self, stream: Stream, plan: Plan, samples: Samples, box: Box) -> None:
         assert isinstance(plan.sums, Direct)
         self._stream, self._radius_z, self._fit = stream, plan.radii[0], _fit_struct(plan)
-        offsets, (taps, sums) = plan.sums.offsets, plan.sums.table.shape
-        # Sums take 66 registers a voxel with ten functions, and 15 with four.
-        rows, self._tile_y = (2, 16) if plan.count > 6 else (4, 16)
-        radius_y, radius_x = map(_compiled_radius, plan.radii[1:])
-        pitch = STRIP + 2 * radius_x
-        self._threads, self._shared = STRIP * self._tile_y // rows, 8 * pitch * (self._tile_y + 2 * radius_y)
-        table = np.zeros((taps, sums // 4 * 4 + 4), np.float32)
-        table[:, :sums] = plan.sums.table
-        table.view(np.int32)[:, sums] = (offsets[:, 1] + radius_y) * pitch + offsets[:, 2] + radius_x
-        first_tap = np.searchsorted(offsets[:, 0], np.arange(-self._radius_z, self._radius_z + 2)).astype(np.int32)
-        self._tables = stream.upload(table), stream.upload(first_tap)
-        sizes = {"RADIUS_X": radius_x, "RADIUS_Y": radius_y, "TILE_Y": self._tile_y, "ROWS": rows}
-        module = module_for(stream, "direct.cu", samples.signal, samples.certainty, **_fit_defines(plan), **sizes)
+        (depth, height, width), sums = (2 * radius + 1 for radius in plan.radii), plan.sums.table.shape[1]
+        runs_a_column = -(-height // DIRECT_TAPS)
+        taps, pitch = -(-height // runs_a_column), STRIP + width - 1
+        z, y, x = (plan.sums.offsets + plan.radii).T
+        shape = depth, runs_a_column, width
+        runs, run_of_tap = np.unique(np.ravel_multi_index((z, y // taps, x), shape), return_inverse=True)
+        table = np.zeros((len(runs), taps, -(-sums // 4) * 4), np.float32)
+        table[run_of_tap, y % taps, :sums] = plan.sums.table
+        z, run, x = np.unravel_index(runs, shape)
+        indices = run * taps * pitch + x, np.searchsorted(z, np.arange(depth + 1))
+        self._tables = stream.upload(table), *(stream.upload(index.astype(np.int32)) for index in indices)
+
+        rows, warps, border = DIRECT_ROWS[plan.count], DIRECT_WARPS, runs_a_column * taps - 1
+        while (shared := 8 * pitch * (rows * warps + border)) > SHARED_BYTES:
+            warps //= 2
+        self._tile_y, self._threads, self._shared = rows * warps, STRIP * warps, shared
+        defines = {
+            "RADIUS_X": plan.radii[2],
+            "RADIUS_Y": plan.radii[1],
+            "TILE_Y": self._tile_y,
+            "TILE_ROWS": self._tile_y + border,
+            "ROWS": rows,
+            "TAPS": taps,
+            "BLOCKS": DIRECT_BLOCKS,
+        }
+        module = module_for(stream, "direct.cu", samples.signal, samples.certainty, **_fit_defines(plan), **defines)
         self._kernel = module["fit_direct"]
-        self.max_slices = min(max(1, int(MAX_LAUNCH_WORK / (len(box[1]) * len(box[2]) * table.size))), 65535)
+        self.max_slices = min(max(1, int(MAX_LAUNCH_WORK / (len(box[1]) * len(box[2]) * table.size))), MAX_GRID_SIDE)
 
     def enqueue(self, slab: Slab) -> None:
         depth, height, width = map(len, slab.box)
@@ -134,22 +155,18 @@ class DirectFilter:
         self._stream.launch(self._kernel, grid, self._threads, *arguments, shared=self._shared)
 
 
-def _compiled_radius(radius: int) -> int:
-    return next(compiled for compiled in COMPILED_RADII if compiled >= radius)
-
-
 @functools.lru_cache(maxsize=8)
 def _separable_settings(plan: Plan) -> tuple[tuple[int, ...], list[np.ndarray], Tile, int, dict[str, Any]]:
     """The compiled radii, each axis's `AxisWeights`, the tile, its shared bytes, and the defines of `plane.cu`."""
     assert isinstance(plan.sums, Separable)
-    radii, weights = tuple(map(_compiled_radius, plan.radii)), []
+    radii, weights = tuple(COMPILED_RADII[bisect.bisect_left(COMPILED_RADII, r)] for r in plan.radii), []
     for radius, compiled, *fields in zip(plan.radii, radii, plan.sums.certainty, plan.sums.signal, strict=True):
         weights.append(np.zeros((3 * plan.order + 2, compiled + 1), np.float32))
         weights[-1][:, : radius + 1] = np.vstack(fields)[:, radius:]
     channels = sum(math.comb(degree + plan.dims - 1, degree) for degree in (2 * plan.order, plan.order))
     tile = TILES[plan.dims, plan.order]
     while (shared := 4 * channels * tile.y * -(-(tile.x + 2 * radii[2]) // 4) * 4) > SHARED_BYTES:
-        tile = Tile(tile.x, tile.y // 2, min(tile.rows, tile.y // 2), tile.run, tile.threads)
+        tile = replace(tile, y=tile.y // 2, rows=min(tile.rows, tile.y // 2))
     defines = {
         "RADIUS_X": radii[2],
         "RADIUS_Y": radii[1],
@@ -158,7 +175,8 @@ def _separable_settings(plan: Plan) -> tuple[tuple[int, ...], list[np.ndarray], 
         "ROWS": tile.rows,
         "RUN": tile.run,
         "THREADS": tile.threads,
-        "BLOCKS": tile.blocks,
+        # A wider window needs more registers.
+        "BLOCKS": -(-tile.blocks * TUNED_RADIUS // max(*radii[1:], TUNED_RADIUS)),
     }
     return radii, weights, tile, shared, defines | _fit_defines(plan)
 

@@ -53,7 +53,7 @@ def filled(pyramid: Pyramid, samples: Samples, grid: Grid, slice_by_slice: bool,
     reach = tuple(int(not flat) for flat in grid.flat(slice_by_slice))
     floor = HOLE_BELOW * samples.top
     progress(0.0, "Filling holes")
-    levels, all_steps, spacings = [pyramid.split(samples)], [], [np.array(grid.spacing_mm)]
+    levels, all_steps, spacings = [pyramid.split(samples)], list[Steps](), [np.array(grid.spacing_mm)]
     while (open_axes := np.logical_and(reach, np.greater(levels[-1][0].shape, 1))).any():
         progress(0.2, "Filling holes")
         halved = open_axes & (spacings[-1] < MAX_CELL_ASPECT * spacings[-1][open_axes].min())

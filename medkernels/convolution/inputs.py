@@ -59,6 +59,8 @@ def on_grid(volume: Volume, name: str, image: Volume, *, nearest: bool) -> np.nd
 
 def checked_certainty(certainty: Any, image: Volume) -> tuple[Any, tuple[str, ...]]:
     """The certainty's array on the image's grid, and any warning. Its range is checked when it is surveyed."""
+    if certainty is None:
+        return None, ()
     volume = companion(certainty, "the certainty", image)
     if volume.same_grid(image):
         return volume.array, ()

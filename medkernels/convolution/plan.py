@@ -189,7 +189,7 @@ def _own_basis_plan(parameters: ConvolutionParameters, window: Window, given: np
         raise InputError(f"the basis has shape {given.shape[1:]}, but the applicability has {weights.shape}")
     functions, given_from_new = bases.orthonormal(given, weights)
     sums, normal = _direct(window, functions, parameters.method == "reweighted")
-    centre = functions[(slice(None), *window.radii)]
+    centre = functions.reshape(len(functions), -1)[:, weights.size // 2]
     inverse_pivots, leverage = _under_full_certainty(normal, centre)
     of_one = np.tensordot(functions, weights, axes=3)
     spans_constant = abs(of_one @ of_one - 1) < 1e-12 and abs(of_one @ centre - 1) < 1e-9

@@ -1,33 +1,36 @@
 // Normalized convolution by direct sums, for any applicability and basis.
 //
-// A block computes 32 by TILE_Y voxels of one slice, and a thread ROWS of them down a column, so that each table
-// entry that it reads serves ROWS voxels. For each slice in reach, the block puts r and r s of its tile and border in
-// shared memory, laid out [y][x], and then goes through that slice's taps.
+// A block computes 32 by TILE_Y voxels of one slice, and a thread ROWS of them down a column. For each slice in reach,
+// the block puts r and r s of its tile and border in shared memory, laid out [y][x], and then goes through that
+// slice's runs of taps. A run is TAPS taps down a column: its samples are read once, and each table entry serves
+// ROWS voxels, so that loads stay fewer than the multiplications can hide.
 //
-// A tap's row of `table` is a, then a b_i b_j for j <= i, then a b_i, and last its distance in the tile as an int.
-// It is padded to whole float4s, which every thread of a warp reads at once. Taps without weight are left out.
+// A tap's row of `table` is a, then a b_i b_j for j <= i, then a b_i, padded to whole float4s that a warp reads as one.
+// `starts` is where each run begins in the tile, and `first_run` where each slice's runs begin. Runs without weight
+// are left out.
 #include "fit.cuh"
 
 constexpr int TILE_X = 32, THREADS = TILE_X * TILE_Y / ROWS;
-constexpr int PITCH = TILE_X + 2 * RADIUS_X, TILE_ROWS = TILE_Y + 2 * RADIUS_Y;
+constexpr int PITCH = TILE_X + 2 * RADIUS_X;
 constexpr int OF_CERTAINTY = 1 + COUNT * (COUNT + 1) / 2, SUMS = OF_CERTAINTY + COUNT;
-constexpr int QUADS = SUMS / 4 + 1;
+constexpr int QUADS = (SUMS + 3) / 4;
 
-extern "C" __global__ void __launch_bounds__(THREADS)
+extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS)
     fit_direct(const Signal* __restrict__ signal, const Certainty* __restrict__ certainty,
-               const float4* __restrict__ table, const int* __restrict__ first_tap, Outputs outputs, Layout layout,
-               int radius_z, Fit fit) {
+               const float4* __restrict__ table, const int* __restrict__ starts, const int* __restrict__ first_run,
+               Outputs outputs, Layout layout, int radius_z, Fit fit) {
     extern __shared__ float2 tile[];
     const int tile_x = blockIdx.x * TILE_X, tile_y = blockIdx.y * TILE_Y;
     const int column = threadIdx.x % TILE_X, row = threadIdx.x / TILE_X * ROWS;
     float sums[ROWS][SUMS] = {};
 
     for (int slice = 0; slice <= 2 * radius_z; ++slice) {
-        const int z = layout.box_z + blockIdx.z + slice - radius_z, stop = first_tap[slice + 1];
-        if (z < 0 || z >= layout.depth || first_tap[slice] == stop) continue;
+        const int z = layout.box_z + blockIdx.z + slice - radius_z, stop = first_run[slice + 1];
+        if (z < 0 || z >= layout.depth || first_run[slice] == stop) continue;
         __syncthreads();
         for (int i = threadIdx.x; i < TILE_ROWS * PITCH; i += THREADS) {
-            const int x = layout.box_x + tile_x + i % PITCH - RADIUS_X, y = layout.box_y + tile_y + i / PITCH - RADIUS_Y;
+            const int x = layout.box_x + tile_x + i % PITCH - RADIUS_X;
+            const int y = layout.box_y + tile_y + i / PITCH - RADIUS_Y;
             const bool inside = x >= 0 && x < layout.width && y >= 0 && y < layout.height;
             const long long index = ((long long)z * layout.height + y) * layout.width + x;
             const Sample sample = load_sample(signal + index, certainty + index, inside, layout);
@@ -35,21 +38,28 @@ extern "C" __global__ void __launch_bounds__(THREADS)
         }
         __syncthreads();
 
-#pragma unroll 2
-        for (int tap = first_tap[slice]; tap < stop; ++tap) {
-            float entry[4 * QUADS];
+#pragma unroll 1
+        for (int run = first_run[slice]; run < stop; ++run) {
+            const float2* top = tile + row * PITCH + column + starts[run];
+            const float4* quads = table + run * (TAPS * QUADS);
+            float2 samples[ROWS + TAPS - 1];
 #pragma unroll
-            for (int q = 0; q < QUADS; ++q) {
-                const float4 quad = table[tap * QUADS + q];
-                entry[4 * q] = quad.x, entry[4 * q + 1] = quad.y, entry[4 * q + 2] = quad.z, entry[4 * q + 3] = quad.w;
-            }
-            const float2* neighbour = tile + row * PITCH + column + __float_as_int(entry[SUMS]);
+            for (int i = 0; i < ROWS + TAPS - 1; ++i) samples[i] = top[i * PITCH];
 #pragma unroll
-            for (int n = 0; n < ROWS; ++n) {
-                const float2 sample = neighbour[n * PITCH];
+            for (int tap = 0; tap < TAPS; ++tap) {
 #pragma unroll
-                for (int k = 0; k < SUMS; ++k)
-                    sums[n][k] = fmaf(entry[k], k < OF_CERTAINTY ? sample.x : sample.y, sums[n][k]);
+                for (int q = 0; q < QUADS; ++q) {
+                    const float4 quad = quads[tap * QUADS + q];
+                    const float entries[4] = {quad.x, quad.y, quad.z, quad.w};
+#pragma unroll
+                    for (int k = 4 * q; k < 4 * q + 4 && k < SUMS; ++k) {
+#pragma unroll
+                        for (int n = 0; n < ROWS; ++n) {
+                            const float2 sample = samples[tap + n];
+                            sums[n][k] = fmaf(entries[k % 4], k < OF_CERTAINTY ? sample.x : sample.y, sums[n][k]);
+                        }
+                    }
+                }
             }
         }
     }
@@ -65,7 +75,7 @@ extern "C" __global__ void __launch_bounds__(THREADS)
             for (int j = 0; j <= i; ++j) normal[i][j] = sums[n][1 + i * (i + 1) / 2 + j];
         }
         Results<1> results;
-        fit_voxel(sums[n][0], normal, c, fit, layout, results, 0);
+        fit_voxel(POLYNOMIAL ? normal[0][0] : sums[n][0], normal, c, fit, layout, results, 0);
         store_results(results, tile_x + column, tile_y + row + n, blockIdx.z, signal, certainty, outputs, layout);
     }
 }

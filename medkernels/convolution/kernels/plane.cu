@@ -116,7 +116,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS)
                 c[i] = h[n][power(i, 2)][power(i, 1)][power(i, 0)];
 #pragma unroll
                 for (int j = 0; j <= i; ++j)
-                    normal[i][j] = g[n][power(i, 2) + power(j, 2)][power(i, 1) + power(j, 1)][power(i, 0) + power(j, 0)];
+                    normal[i][j] =
+                        g[n][power(i, 2) + power(j, 2)][power(i, 1) + power(j, 1)][power(i, 0) + power(j, 0)];
             }
             fit_voxel(normal[0][0], normal, c, fit, layout, results, n);
         }

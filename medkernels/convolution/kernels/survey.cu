@@ -21,7 +21,8 @@ extern "C" __global__ void survey(const Signal* __restrict__ signal, const Certa
     for (long long first = thread; first < size; first += LOADS * threads) {
         float r[LOADS];
 #pragma unroll
-        for (int k = 0; k < LOADS; ++k) r[k] = first + k * threads < size ? (float)certainty[first + k * threads] : 0.0f;
+        for (int k = 0; k < LOADS; ++k)
+            r[k] = first + k * threads < size ? (float)certainty[first + k * threads] : 0.0f;
 #pragma unroll
         for (int k = 0; k < LOADS; ++k) {
             outside |= r[k] < -slack || r[k] > 1 + slack;
