@@ -6,17 +6,17 @@ from dataclasses import dataclass
 import numpy as np
 
 from medkernels.mosaic.capture import MAX_ZOOM
-from medkernels.mosaic.homography import FREEDOMS, is_plausible, scaling, transform
+from medkernels.mosaic.homography import FREEDOMS, is_plausible, scaling
 from medkernels.mosaic.operations import CELLS, LEVELS, TILES, Fit, Operations
 from medkernels.mosaic.parameters import MosaicParameters
 from medkernels.mosaic.shots import Shot, hue_change, is_foreign, median_colour
 from medkernels.mosaic.view import cell_centres
 
 MIN_OVERLAP = 0.2
+MAX_DISAGREEMENT = 0.15  # share of tiles that may show something else than the reference does
 HUE_CHANGE, LIGHT_CHANGE = 0.08, 0.35  # in logarithms: more than a vignette does between neighbouring views
 LASER_HUE = 0.4
 TEXTURE_ONLY = 0.3  # what a tile counts for that differs in texture but not in colour
-TILE_CENTRES = cell_centres(TILES)
 _FULL = range(LEVELS - 1)
 _COARSE = range(LEVELS - 1, LEVELS)
 # Shifts of up to a third of the view, near enough together for the coarsest level to close the gaps.
@@ -40,31 +40,26 @@ class Alignment:
     def holds(self) -> bool:
         return self.margin > 0
 
-    def disagreement(
-        self, shot: Shot, changes: np.ndarray, reference_doubts: np.ndarray | None
-    ) -> tuple[np.ndarray, float]:
-        """Tiles that show something else than the reference does, and their share of those that can be judged.
+    def intruder(self, shot: Shot, changes: np.ndarray) -> np.ndarray | None:
+        """If much of a shot shows something else than the reference does: its thumbnail there, and NaN elsewhere.
 
         Faint tiles correlate poorly at the best of times, so a tile counts in full only if its colour `changes` too,
-        and in part if it merely differs far more than the good ones do, as particles make it. Where the reference is itself
-        in doubt, it is agreement that counts against a tile.
+        and in part if it merely differs far more than the good ones do, as particles make it.
         """
         share, own, other, product = self.fit.tiles.T
-        judged, alike = share > 0.3, 2 * product > 0.35 * (own + other)
-        count, inherited = int(judged.sum()), np.zeros_like(judged)
-        if reference_doubts is not None:
-            there = transform(self.matrix, TILE_CENTRES)
-            inherited = (abs(there[:, None] - TILE_CENTRES[reference_doubts]).max(axis=2) < 1 / TILES).any(axis=1)
-        unlike, inherited = judged & ~alike & ~inherited, judged & alike & inherited
-        if not (unlike | inherited).any():
-            return unlike, 0.0
+        judged = share > 0.3
+        count, unlike = int(judged.sum()), judged & (2 * product < 0.35 * (own + other))
+        if not unlike.any():
+            return None
         difference = (own + other - 2 * product) / np.maximum(share, 0.3)
         retextured = difference > 3 * np.sort(difference[judged])[count // 4]
         changes = changes - median_colour(changes)  # exposure and white balance
-        recoloured = _cells_in_tiles((hue_change(changes) > HUE_CHANGE) | (abs(changes[:, 1]) > LIGHT_CHANGE)) > 1
+        cells = (hue_change(changes) > HUE_CHANGE) | (abs(changes[:, 1]) > LIGHT_CHANGE)
+        recoloured = _cells_in_tiles(cells) > 1
         unlike &= _cells_in_tiles(is_foreign(shot.hues - changes, -changes, LASER_HUE)) == 0  # the reference's fault
-        votes = 2 * inherited + unlike * np.maximum(recoloured, TEXTURE_ONLY * retextured)
-        return votes > 0, votes.sum() / count
+        if np.maximum(recoloured, TEXTURE_ONLY * retextured)[unlike].sum() <= MAX_DISAGREEMENT * count:
+            return None
+        return np.where(cells[:, None], shot.log_colours, np.nan)
 
 
 def _cells_in_tiles(cells: np.ndarray) -> np.ndarray:

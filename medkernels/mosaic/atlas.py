@@ -37,21 +37,26 @@ class Atlas:
         self._stale: set[int] = set()
         self._capacity = parameters.max_keyframes
 
-    def pose_after(self, parent: int, link: Link) -> np.ndarray:
-        return upright_pose(self.graph.poses[parent], link, FREEDOMS[self._parameters.model])
+    def start_trial(self, keyframe: Keyframe) -> int:
+        return self._add(keyframe, TRIAL, np.eye(3))
 
-    def add(self, keyframe: Keyframe, number: int, pose: np.ndarray) -> int:
+    def extend(self, parent: int, link: Link, keyframe: Keyframe, correction: np.ndarray) -> int:
+        """Add a keyframe to its parent's map."""
+        pose = upright_pose(self.graph.poses[parent], link, FREEDOMS[self._parameters.model])
+        key = self._add(keyframe, self.graph.maps[parent], pose)
+        self.graph.links[parent, key] = link
+        if self.graph.maps[key] != TRIAL:
+            self.lighting = Lighting(self.lighting.common, self.lighting.keyframes | {key: correction})
+        return key
+
+    def _add(self, keyframe: Keyframe, number: int, pose: np.ndarray) -> int:
         key, self._created = self._created, self._created + 1
         self.graph.keyframes[key], self.graph.poses[key], self.graph.maps[key] = keyframe, pose, number
         self._fresh.append(key)
         affordable = MAX_KEYFRAME_BYTES // (keyframe.shot.picture.nbytes + keyframe.shot.pyramid.nbytes)
         self._capacity = min(self._parameters.max_keyframes, affordable)
-        self.touch(number)
-        return key
-
-    def touch(self, number: int) -> None:
-        """Note that a map has new keyframes or links."""
         self._stale.add(number)
+        return key
 
     def drop(self, number: int) -> None:
         """Forget a map. Its frames count as lost."""
@@ -60,6 +65,7 @@ class Atlas:
             self._maps.canvases.pop(number, None)
         if number in self.graph.maps.values():
             self.graph = self.graph.subset({TRIAL, *self._maps.canvases} - {number})
+            self._fresh = [key for key in self._fresh if key in self.graph.maps]
 
     def show_trial(self) -> None:
         """Make the trial a map of its own."""
@@ -73,11 +79,9 @@ class Atlas:
 
     def paint_keyframes(self, keys: list[int]) -> None:
         for key in keys:
-            self.touch(self.graph.maps[key])
-            if self.graph.keyframes[key].doubts is None:
-                self.paint(
-                    self.graph.maps[key], self.graph.poses[key], self.graph.keyframes[key].shot, self.lighting.of(key)
-                )
+            number = self.graph.maps[key]
+            self._stale.add(number)
+            self.paint(number, self.graph.poses[key], self.graph.keyframes[key].shot, self.lighting.of(key))
 
     def paint(self, number: int, pose: np.ndarray, shot: Shot, correction: np.ndarray) -> None:
         gains = self._operations.upload(gain_grid(correction))
@@ -141,7 +145,7 @@ class Atlas:
             distances = separation(np.array([link.matrix for link in graph.links.values()]))
             pairs = list(graph.links)
             for index in np.flatnonzero(distances < DUPLICATE * self._parameters.keyframe_spacing):
-                self._merge(*sorted(pairs[index]), in_use)
+                self._merge(min(pairs[index]), max(pairs[index]), in_use)
         if len(graph.keyframes) <= self._capacity:
             return
         self._maps.warn(f"the limit of {self._capacity} keyframes was reached, so the mosaic is drawn from fewer views")
@@ -156,7 +160,5 @@ class Atlas:
 
     def _merge(self, old: int, heir: int, in_use: set[int]) -> None:
         graph = self.graph
-        if old in in_use or old not in graph.maps or graph.maps[old] != graph.maps.get(heir):
-            return
-        if graph.keyframes[heir].doubts is None or graph.keyframes[old].doubts is not None:
+        if old not in in_use and old in graph.maps and graph.maps[old] == graph.maps.get(heir):
             self._maps.history.reanchor(old, heir, graph.absorb(old, heir))

@@ -12,7 +12,7 @@ from medkernels.mosaic.operations import LEVEL_STARTS, Operations, Optics
 from medkernels.mosaic.parameters import MAX_FRAME_SIDE, MIN_FRAME_SIDE
 from medkernels.mosaic.view import View
 
-RECHECK_INTERVAL = 200  # frames between looks at the field of view, while tracking holds
+RECHECK_INTERVALS = {True: 200, False: 10}  # frames between looks at a field that is, or is not, beyond doubt
 REMEMBERED_VIEWS = 4
 
 
@@ -37,7 +37,8 @@ def checked_mask(mask: ArrayLike | None) -> np.ndarray | None:
     mask = np.asarray(mask)
     if mask.dtype.kind not in "buif" or not (mask.ndim == 2 or (mask.ndim == 3 and mask.shape[2] <= 4)):
         raise InputError(f"the mask must be an image of numbers, not {mask.dtype} of shape {mask.shape}")
-    inside = mask > 0 if mask.ndim == 2 else (mask[..., : 3 if mask.shape[2] > 2 else 1] > 0).any(axis=2)
+    channels = np.atleast_3d(mask)
+    inside = np.asarray((channels[..., : 3 if channels.shape[2] > 2 else 1] > 0).any(axis=2))  # alpha is left out
     if not inside.any():
         raise InputError("the mask is empty")
     return inside
@@ -51,7 +52,8 @@ class Camera:
         self._first_shape: tuple[int, int] | None = None
         self._shape: tuple[int, int] | None = None
         self._recent: list[Optics] = []  # the current one last
-        self._unchecked = 0
+        self._frames_to_recheck = 0
+        self._is_certain = False
         self._bits = 8
 
     def gain(self, frame: np.ndarray) -> float:
@@ -68,15 +70,16 @@ class Camera:
         shape = frame.shape[0], frame.shape[1]
         if shape != self._shape:
             self._resize(shape)
-        self._unchecked += 1
-        if self._recent and (self._mask is not None or not (suspect or self._unchecked >= RECHECK_INTERVAL)):
+        self._frames_to_recheck -= 1
+        if self._recent and (self._mask is not None or (self._frames_to_recheck > 0 and not suspect)):
             return self._recent[-1]
-        self._unchecked = 0
         field, certain = find_field(frame, gain) if self._mask is None else (Field.from_mask(self._mask, shape), True)
         if field is not None and (certain or not self._recent):
+            self._is_certain = certain
             known = [optics for optics in self._recent if optics.view.field.resembles(field)]
             optics = known[-1] if known else self._load(operations, shape, field)
             self._recent = [*(other for other in self._recent if other is not optics), optics][-REMEMBERED_VIEWS:]
+        self._frames_to_recheck = RECHECK_INTERVALS[self._is_certain]
         return self._recent[-1] if self._recent else None
 
     def _resize(self, shape: tuple[int, int]) -> None:

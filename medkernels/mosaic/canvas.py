@@ -72,7 +72,9 @@ class Canvas:
         if self._pixels is None:
             self._pixels = operations.zeros((rows, columns, 4), np.uint8)
         else:
-            self._pixels = operations.crop(self._pixels, (left, top, left + columns * step, top + rows * step), step)
+            grown = operations.crop(self._pixels, (left, top, left + columns * step, top + rows * step), step)
+            operations.wait()  # the old pixels may return to the pool of another queue, which would reuse them at once
+            self._pixels = grown
         change = scaling(1 / step, -left / step, -top / step)
         self._canvas_from_units = change @ self._canvas_from_units
         if self._painted is not None:

@@ -20,10 +20,12 @@ from medkernels.mosaic.parameters import MosaicParameters
 from medkernels.mosaic.view import SIDE, VIEW_FROM_WORKING, View
 
 MAX_ZOOM = 2.5  # between two views that are matched
-_SETTINGS = {
-    True: SiftSettings(contrast=0.03, edge_ratio=15, octaves=4, capacity=512),
-    False: SiftSettings(capacity=8192),
-}
+
+
+def _settings(parameters: MosaicParameters) -> SiftSettings:
+    if parameters.conditioning:
+        return SiftSettings(contrast=parameters.sift_contrast, edge_ratio=15, octaves=4, capacity=512)
+    return SiftSettings(contrast=parameters.sift_contrast, capacity=8192)
 
 
 @dataclass(frozen=True)
@@ -33,12 +35,13 @@ class Features:
 
 
 class Detector:
-    """Finds features in frames of one view: in their pyramids if `conditioned`, or else in their pictures."""
+    """Finds features in frames of one view: in their pyramids with `conditioning`, or else in their pictures."""
 
-    def __init__(self, operations: Operations, view: View, conditioned: bool) -> None:
+    def __init__(self, operations: Operations, view: View, parameters: MosaicParameters) -> None:
+        conditioned = parameters.conditioning
         self.view, self._operations, self._conditioned = view, operations, conditioned
         shape = (SIDE, SIDE) if conditioned else view.picture_shape
-        self._extractor = make_extractor(shape, _SETTINGS[conditioned], operations.stream)
+        self._extractor = make_extractor(shape, _settings(parameters), operations.stream)
         self._image = operations.zeros(shape, np.float32)
         mask, found = operations.upload(view.feature_mask(conditioned)), self._extractor.new_set()
         extractor, image = self._extractor, self._image
@@ -66,7 +69,7 @@ class Detector:
 
 
 def matcher_for(operations: Operations, parameters: MosaicParameters, model: str) -> Matcher:
-    return make_matcher(_SETTINGS[parameters.conditioning].capacity, MatchSettings(model=model), operations.stream)
+    return make_matcher(_settings(parameters).capacity, MatchSettings(model=model), operations.stream)
 
 
 def view_matrix(estimate: Estimate, source: Features, target: Features, min_inliers: int) -> np.ndarray | None:

@@ -19,7 +19,7 @@ class ChainTracker(Tracker):
     """Each map is its own anchor in the history."""
 
     def __init__(self, operations: Operations, parameters: MosaicParameters, maps: Maps) -> None:
-        self.maps, self._operations, self._conditioning = maps, operations, parameters.conditioning
+        self._maps, self._operations, self._parameters = maps, operations, parameters
         self._matcher = matcher_for(operations, parameters, parameters.model)
         self._gains = operations.upload(np.ones((CELLS, CELLS, 4), np.float32))
         self._detector: Detector | None = None
@@ -33,8 +33,8 @@ class ChainTracker(Tracker):
 
     def place(self, picture: Array, optics: Optics) -> Placement:
         if self._detector is None or self._detector.view is not optics.view:
-            self._detector = Detector(self._operations, optics.view, self._conditioning)
-        pyramid = self._operations.condition(picture, optics)[0] if self._conditioning else None
+            self._detector = Detector(self._operations, optics.view, self._parameters)
+        pyramid = self._operations.condition(picture, optics)[0] if self._parameters.conditioning else None
         features = self._detector.detect(picture, pyramid)
         previous = self._previous or features
         self._matcher.enqueue(features.points, previous.points)
@@ -48,20 +48,25 @@ class ChainTracker(Tracker):
             status = Status.TRACKED
             self._start_map(optics)
         else:
-            self._failures += 1
-            status = Status.LOST if estimate.features else Status.BLANK
-            self.maps.history.skip(status)
-            return Placement(status)
-        self.maps.canvases[self._map].paint(self._operations, self._pose, picture, optics, self._gains)
+            return self._fail(Status.LOST if estimate.features else Status.BLANK)
+        self._maps.canvases[self._map].paint(self._operations, self._pose, picture, optics, self._gains)
         self._previous, self._failures, self._length = self._detector.hold(), 0, self._length + 1
-        self.maps.history.append(status, self._map, self._pose, optics.view.view_from_frame)
+        self._maps.history.append(status, self._map, self._pose, optics.view.view_from_frame)
         return Placement(status, self._map, self._pose, confidence)
 
+    def skip(self) -> Placement:
+        return self._fail(Status.BLANK)
+
     def finish(self, progress: Progress) -> tuple[dict[int, np.ndarray], dict[int, int]]:
-        return dict.fromkeys(self.maps.canvases, np.eye(3)), {number: number for number in self.maps.canvases}
+        return dict.fromkeys(self._maps.canvases, np.eye(3)), {number: number for number in self._maps.canvases}
+
+    def _fail(self, status: Status) -> Placement:
+        self._failures += 1
+        self._maps.history.skip(status)
+        return Placement(status)
 
     def _start_map(self, optics: Optics) -> None:
-        dropped = self._map if self._length == 1 else self.maps.surplus()
+        dropped = self._map if self._length == 1 else self._maps.surplus()
         if dropped is not None:
-            del self.maps.canvases[dropped]
-        self._map, self._pose, self._length = self.maps.open(optics.view), np.eye(3), 0
+            del self._maps.canvases[dropped]
+        self._map, self._pose, self._length = self._maps.open(optics.view), np.eye(3), 0

@@ -7,6 +7,7 @@ import numpy as np
 SCAN_LINES = 32  # along each axis
 RUN = 5  # lit pixels in a row that count as an edge, so that noise and thin text do not
 DARK = 10  # of 255: a frame with nothing brighter shows nothing
+MIN_RIM_POINTS = 14
 _TRIPLES = np.random.default_rng(0).random((96, 3))  # fixed, so that one frame always gives one circle
 
 
@@ -55,16 +56,20 @@ def find_field(frame: np.ndarray, gain: float) -> tuple[Field | None, bool]:
     shape = frame.shape[0], frame.shape[1]
     rows, columns = (((np.arange(SCAN_LINES) + 0.5) * side / SCAN_LINES).astype(int) for side in shape)
     across, down = _brightness(frame[rows], gain), _brightness(frame[:, columns].swapaxes(0, 1), gain)
-    black, bright = np.percentile(across[:, :: max(1, shape[1] // 64)], [3, 85])
-    if bright < DARK:
+    samples = np.sort(across[:, :: max(1, shape[1] // 96)], axis=None)
+    black, peak = samples[len(samples) // 100], samples[-len(samples) // 50]
+    if peak < DARK:
         return None, False
-    if black > max(0.4 * bright, DARK) or black > 48:
+    if black > max(0.4 * peak, DARK) or black > 48:
         return Field(whole_frame(shape)), True
-    threshold = black + max(5, 0.12 * (bright - black))
+    lit = samples[samples >= black + 0.06 * (peak - black)]
+    threshold = black + max(5, 0.12 * (lit[len(lit) * 3 // 4] - black))
     (x_low, x_high, y), (y_low, y_high, x) = _ends(across > threshold, rows), _ends(down > threshold, columns)
     if len(x) == 0 or len(y) == 0:
         return None, False
     box = x_low.min(), y_low.min(), x_high.max(), y_high.max()
+    if min(box[2] - box[0], box[3] - box[1]) < 0.2 * min(shape):
+        return None, False
     points = np.hstack([[x_low, y], [x, y_low], [x_high, y], [x, y_high]]).T
     # Ends on a straight side belong to the frame's edge or to a letterbox, and say nothing of a circle.
     straight = np.hstack([x_low - box[0], y_low - box[1], box[2] - x_high, box[3] - y_high]) < 2
@@ -100,7 +105,7 @@ def _ends(lit: np.ndarray, positions: np.ndarray) -> tuple[np.ndarray, np.ndarra
 
 def _circle(points: np.ndarray, shape: tuple[int, int]) -> tuple[float, float, float] | None:
     """The circle through most points, by RANSAC and least squares, if they surround its centre."""
-    if len(points) < 12:
+    if len(points) < MIN_RIM_POINTS:
         return None
     design, squares = np.column_stack([2 * points, np.ones(len(points))]), (points**2).sum(axis=1)
     chosen = (_TRIPLES * len(points)).astype(int)
@@ -117,7 +122,9 @@ def _circle(points: np.ndarray, shape: tuple[int, int]) -> tuple[float, float, f
     inliers = votes[votes.sum(axis=1).argmax()]
     solution = np.linalg.lstsq(design[inliers], squares[inliers])[0]
     (inliers,), (radius,) = fitting(solution[None])
-    if inliers.mean() < 0.45 or not 0.15 * min(shape) < radius < 0.55 * np.hypot(*shape):
+    if inliers.sum() < max(MIN_RIM_POINTS, 0.45 * len(points)) or not 0.15 * min(shape) < radius < 0.55 * np.hypot(
+        *shape
+    ):
         return None
     if np.hypot(*(points[inliers].mean(axis=0) - solution[:2])) > 0.7 * radius:
         return None

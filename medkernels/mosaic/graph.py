@@ -19,7 +19,6 @@ SPILL = 0.1  # share of a link's tilt by which its other motions are doubted
 class Keyframe:
     shot: Shot
     features: Features
-    doubts: np.ndarray | None  # tiles that disagreed with the map, if so many did that the keyframe is not painted
 
 
 @dataclass(frozen=True)
@@ -42,6 +41,11 @@ class Link:
         following = np.linalg.solve(covariance[4:, 4:], covariance[4:]).T * [stretch, stretch, tilt, tilt]
         covariance += following @ following.T + (LEAST_ERROR**2 + (SPILL * tilt) ** 2) * np.eye(8)
         return cls(matrix, np.linalg.inv(covariance))
+
+    def seen_from(self, b_from_other: np.ndarray) -> "Link":
+        """The same measurement as a link from another view in b's place."""
+        change = adjoint(b_from_other)
+        return Link(normalised(self.matrix @ b_from_other), change.T @ self.information @ change)
 
 
 def separation(matrices: np.ndarray) -> np.ndarray:
@@ -102,11 +106,7 @@ class Graph:
             if a == old:
                 self.links[heir, b] = Link(normalised(heir_from_old @ link.matrix), link.information)
             else:
-                old_from_heir = np.linalg.inv(heir_from_old)
-                change = adjoint(old_from_heir)
-                self.links[a, heir] = Link(
-                    normalised(link.matrix @ old_from_heir), change.T @ link.information @ change
-                )
+                self.links[a, heir] = link.seen_from(np.linalg.inv(heir_from_old))
         return heir_from_old
 
     def update(self, solved: "Graph") -> None:

@@ -55,9 +55,9 @@ def gain_grid(corrections: np.ndarray) -> np.ndarray:
 
 
 def estimate_lighting(graph: Graph) -> Lighting:
-    keys = [key for key, keyframe in graph.keyframes.items() if keyframe.doubts is None]
+    keys = list(graph.keyframes)
     position = {key: index for index, key in enumerate(keys)}
-    pairs = np.array([(position[a], position[b]) for a, b in graph.links if a in position and b in position])
+    pairs = np.array([(position[a], position[b]) for a, b in graph.links])
     if len(pairs) == 0:
         return Lighting()
     own, other = np.concatenate([pairs, pairs[:, ::-1]]).T

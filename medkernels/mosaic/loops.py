@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from medkernels.mosaic.alignment import Aligner, Alignment
+from medkernels.mosaic.alignment import Aligner
 from medkernels.mosaic.capture import best_matches, matcher_for
 from medkernels.mosaic.graph import Graph, Link
 from medkernels.mosaic.operations import Operations
@@ -52,12 +52,11 @@ class LoopCloser:
         alignments = self._aligner.refine(graph.keyframes[key].shot, references, starts)
         for other, alignment in zip(others, alignments, strict=True):
             if alignment.holds:
-                join(graph, other, key, alignment)
+                join(graph, other, key, Link.measured(alignment.matrix, alignment.fit.information))
 
 
-def join(graph: Graph, a: int, b: int, alignment: Alignment) -> bool:
+def join(graph: Graph, a: int, b: int, link: Link) -> bool:
     """Link keyframe b to a, unless that would join two maps at scales too far apart. The older map stays put."""
-    link = Link.measured(alignment.matrix, alignment.fit.information)
     if graph.maps[a] != graph.maps[b]:
         staying, moving = sorted((a, b), key=lambda key: min(graph.members(graph.maps[key])))
         matrix = link.matrix if staying == a else np.linalg.inv(link.matrix)

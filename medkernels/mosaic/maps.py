@@ -52,8 +52,6 @@ class Maps:
 class Tracker(ABC):
     """Places frames and paints them."""
 
-    maps: Maps
-
     @property
     @abstractmethod
     def is_searching(self) -> bool:
@@ -62,6 +60,10 @@ class Tracker(ABC):
     @abstractmethod
     def place(self, picture: Array, optics: Optics) -> Placement:
         """Place one frame, and record it in the history."""
+
+    @abstractmethod
+    def skip(self) -> Placement:
+        """Record a frame that shows nothing."""
 
     @abstractmethod
     def finish(self, progress: Progress) -> tuple[dict[int, np.ndarray], dict[int, int]]:

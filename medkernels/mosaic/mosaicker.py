@@ -82,10 +82,10 @@ class Mosaicker:
             index, gain = self.frames, self._camera.gain(pixels)
             optics = self._camera.optics(self._operations, pixels, gain, self._tracker.is_searching)
             if optics is None:
-                self._maps.history.skip(Status.BLANK)
-                return FrameResult(index, Status.BLANK, None, None, None, 0.0)
-            placement = self._tracker.place(self._operations.develop(pixels, gain, optics), optics)
-            if placement.map is None:
+                placement = self._tracker.skip()
+            else:
+                placement = self._tracker.place(self._operations.develop(pixels, gain, optics), optics)
+            if optics is None or placement.map is None:
                 return FrameResult(index, placement.status, None, None, None, 0.0)
             self._current = placement.map
             map_from_view = self._maps.canvases[placement.map].map_from_units @ placement.pose
@@ -110,7 +110,7 @@ class Mosaicker:
         progress = progress or silent
         with self._lock, self._operations.active():
             statuses, numbers, poses = self._maps.history.resolve(*self._tracker.finish(span(progress, 0, 0.9)))
-            maps = []
+            maps: list[MosaicMap] = []
             for number, canvas in self._maps.canvases.items():
                 progress(0.9 + 0.1 * len(maps) / len(self._maps.canvases), "Reading the mosaic")
                 image, coverage, image_from_map = canvas.cropped(self._operations)

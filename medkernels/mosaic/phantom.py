@@ -25,13 +25,13 @@ def _vessel_tree(rng: np.random.Generator, size: int, trunks: int) -> np.ndarray
     opacity = np.zeros((size, size), np.float32)
     rows, columns = np.ogrid[:size, :size]
     cord = size * np.array([0.47, 0.52])
-    tips = [(cord, 2 * np.pi * (trunk + rng.random()) / trunks, size / 140) for trunk in range(trunks)]
+    tips = [(cord, 2 * np.pi * (trunk + 0.6 * rng.random()) / trunks, size / 150) for trunk in range(trunks)]
     while tips:
         point, heading, radius = tips.pop()
         bend = 0.0
-        for _ in range(rng.integers(18, 40)):
-            bend = 0.8 * bend + rng.normal(0, 0.05)
-            heading += bend
+        for _ in range(rng.integers(22, 48)):
+            bend = 0.75 * bend + rng.normal(0, 0.045)
+            heading += bend + 0.035 * np.sin(np.arctan2(*(point - cord)[::-1]) - heading) * (point is not cord)
             start, step = point, size / 300 * np.array([np.cos(heading), np.sin(heading)])
             point = start + step
             left, top = np.maximum(np.minimum(start, point) - radius - 2, 0).astype(int)
@@ -41,9 +41,10 @@ def _vessel_tree(rng: np.random.Generator, size: int, trunks: int) -> np.ndarray
             distance = np.hypot(x - along * step[0], y - along * step[1])
             profile = np.sqrt(np.clip(1 - (distance / (radius + 0.7)) ** 2, 0, 1)) * min(1, 0.35 + radius * 150 / size)
             np.maximum(opacity[top:bottom, left:right], profile, out=opacity[top:bottom, left:right])
-        if radius > size / 650:
-            tips.append((point, heading + rng.uniform(0.1, 0.7), radius * rng.uniform(0.6, 0.85)))
-            tips.append((point, heading - rng.uniform(0.1, 0.7), radius * rng.uniform(0.6, 0.85)))
+        if radius > size / 520:
+            side = rng.choice((-1, 1))
+            tips.append((point, heading + side * rng.uniform(0.1, 0.4), radius * rng.uniform(0.7, 0.85)))
+            tips.append((point, heading - side * rng.uniform(0.5, 1.1), radius * rng.uniform(0.4, 0.65)))
     return ndimage.gaussian_filter(opacity, 0.7)
 
 
@@ -51,9 +52,9 @@ def placenta(size: int = 1000, seed: int = 0) -> np.ndarray:
     """A (size, size, 3) uint8 RGB picture of mottled tissue under veins and arteries."""
     rng = np.random.default_rng(seed)
     lobes = _clouds(rng, size, size / 35)
-    mottle = 0.05 * _clouds(rng, size, size / 130) + 0.03 * _clouds(rng, size, size / 450)
+    mottle = 0.035 * _clouds(rng, size, size / 130) + 0.02 * _clouds(rng, size, size / 450)
     picture = (np.array([176, 126, 128]) + lobes[..., None] * np.array([8, 11, 8])) * (1 + mottle[..., None])
-    for colour, trunks in (((178, 52, 58), 5), ((92, 48, 92), 5)):
+    for colour, trunks in (((168, 62, 68), 7), ((92, 48, 92), 7)):
         opacity = 0.85 * _vessel_tree(rng, size, trunks)[..., None]
         picture += opacity * (np.array(colour) - picture)
     return picture.clip(0, 255).astype(np.uint8)

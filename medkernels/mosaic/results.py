@@ -1,4 +1,4 @@
-"""What a `Mosaicker` returns. A pose is a 3x3 matrix from a frame's pixel (x, y, 1); pixel centres are whole numbers."""
+"""What a `Mosaicker` returns. A pose is a 3x3 matrix from a frame's pixel (x, y, 1), whose centre is whole."""
 
 from dataclasses import dataclass
 from enum import StrEnum

@@ -6,11 +6,11 @@ from functools import cached_property
 import numpy as np
 
 from medkernels.mosaic.homography import transform
-from medkernels.mosaic.operations import CELLS, KNEE, LEVEL_STARTS, LEVELS, Array, Operations, Optics, level_of
+from medkernels.mosaic.operations import CELLS, Array, Operations, Optics
 from medkernels.mosaic.view import SIDE, cell_centres
 
 CELL_CENTRES = cell_centres(CELLS)
-RIM_DEPTH = 16  # pixels of a level, from the edge of the field, that the wide blur's one-sidedness reaches
+SAME_COLOUR = 0.04  # in logarithms
 
 
 @dataclass(frozen=True)
@@ -30,6 +30,11 @@ class Shot:
     def hues(self) -> np.ndarray:
         """The thumbnail less its median colour."""
         return self.log_colours - median_colour(self.log_colours)
+
+    def still_shows(self, cells: np.ndarray) -> bool:
+        """Whether most of the known cells of an earlier thumbnail have kept their colour."""
+        change = abs(self.log_colours - cells).max(axis=1)
+        return bool((change < SAME_COLOUR).sum() > (change >= SAME_COLOUR).sum())
 
     def changes_from(self, reference: "Shot", matrix: np.ndarray) -> np.ndarray:
         """This thumbnail less the reference's at the same spots."""
@@ -68,19 +73,3 @@ def take_shot(operations: Operations, picture: Array, optics: Optics) -> Shot:
     sums = sums.reshape(-1, 4)
     counts = np.where(sums[:, 3:] > 0.3 * (SIDE // CELLS) ** 2, sums[:, 3:], np.nan)
     return Shot(optics, picture, pyramid, np.log1p(sums[:, :3] / counts))
-
-
-def rim_pattern(operations: Operations, shot: Shot) -> np.ndarray:
-    """A first estimate of the camera's pattern: the ring that a vignette leaves inside the rim after band-passing.
-
-    It is the median at each depth from the rim, to which the scene adds little.
-    """
-    band, pattern = KNEE * np.sinh(operations.download(shot.pyramid)), np.zeros(LEVEL_STARTS[-1], np.float32)
-    for level in range(LEVELS):
-        side, values = SIDE >> level, level_of(band, level)
-        depth = shot.optics.view.depth.reshape(side, 1 << level, side, 1 << level).mean(axis=(1, 3)) / (1 << level)
-        rings = np.where(np.isfinite(values), np.rint(depth), -1)
-        for ring in range(RIM_DEPTH if level == 0 else RIM_DEPTH // 3):
-            if (members := rings == ring).sum() >= side:
-                level_of(pattern, level)[members] = np.median(values[members])
-    return pattern

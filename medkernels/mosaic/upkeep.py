@@ -68,7 +68,7 @@ class Upkeep:
             if all(is_plausible(pose, MAX_MAP_ZOOM) for pose in poses.values()):
                 graph.poses.update(poses)
         progress(0.5, "Evening out the light")
-        lighting = estimate_lighting(graph) if self._parameters.correct_lighting else work.lighting
+        lighting = estimate_lighting(graph) if self._parameters.correct_lighting else Lighting()
 
         shifts = transform(graph.stacked(graph.maps), _PROBES) - transform(work.graph.stacked(graph.maps), _PROBES)
         moved = (abs(shifts).max(axis=(1, 2)) > VISIBLE_SHIFT).tolist()
@@ -84,7 +84,7 @@ class Upkeep:
         return Revision(graph, lighting, canvases)
 
     def _draw(self, graph: Graph, lighting: Lighting, canvases: Mapping[int, Canvas], progress: Progress) -> None:
-        keys = [key for key, number in graph.maps.items() if number in canvases and graph.keyframes[key].doubts is None]
+        keys = [key for key, number in graph.maps.items() if number in canvases]
         shots = {key: graph.keyframes[key].shot for key in keys}
         for number, canvas in canvases.items():
             members = [key for key in keys if graph.maps[key] == number]
