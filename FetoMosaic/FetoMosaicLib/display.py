@@ -8,7 +8,7 @@ from slicer.i18n import tr as _
 
 from FetoMosaicLib.plane import Plane
 from FetoMosaicLib.session import Update
-from medkernels.mrml import images, sequences
+from medkernels.mrml import sequences
 from medkernels.mrml.nodes import MODEL, SCALAR_VOLUME, VECTOR_VOLUME, find_helper, helper_node, remove_helper
 from medkernels.ui.views import Layout
 
@@ -17,7 +17,7 @@ DRAFT_MAP = "FetoMosaic map so far"
 DRAFT_PATH = "FetoMosaic path so far"
 OUTLINE = "FetoMosaic current view"
 FRAMES = {2: (SCALAR_VOLUME, "FetoMosaic grey frame"), 3: (VECTOR_VOLUME, "FetoMosaic frame")}
-PATH_COLOR = (0.2, 0.7, 1.0)
+PATH_COLOR = (0.0, 0.75, 1.0)
 OUTLINE_COLOR = (0.3, 1.0, 0.3)
 
 
@@ -91,7 +91,7 @@ class GrowingMap:
 
 def _showPicture(key: str, node: Any, fit: bool) -> None:
     VIEWS.set_layers(key, node)
-    if fit and node is not None and images.has_voxels(node.GetImageData()):
+    if fit:
         VIEWS.fit(key)
 
 
@@ -101,17 +101,17 @@ def _showOnlyPath(path: Any) -> None:
         if display.GetViewNodeIDs() == (viewId,):
             display.SetVisibility(False)
     if path is not None:
-        _drawOnMap(path, PATH_COLOR, 1)
+        _drawOnMap(path, PATH_COLOR)
 
 
 def _drawOutline(plane: Plane, outline: np.ndarray) -> Any:
     node = helper_node(MODEL, OUTLINE)
     plane.writeLine(node, np.concatenate([outline, outline[:1]]))
-    _drawOnMap(node, OUTLINE_COLOR, 2)
+    _drawOnMap(node, OUTLINE_COLOR)
     return node
 
 
-def _drawOnMap(modelNode: Any, color: tuple[float, float, float], width: int) -> None:
+def _drawOnMap(modelNode: Any, color: tuple[float, float, float]) -> None:
     modelNode.CreateDefaultDisplayNodes()
     display = modelNode.GetDisplayNode()
     if display.GetVisibility() and display.GetViewNodeIDs() == (VIEWS.view("Map").GetID(),):
@@ -119,7 +119,7 @@ def _drawOnMap(modelNode: Any, color: tuple[float, float, float], width: int) ->
     with slicer.util.NodeModify(display):
         display.SetViewNodeIDs([VIEWS.view("Map").GetID()])
         display.SetSliceDisplayModeToProjection()
-        display.SetSliceIntersectionThickness(width)
+        display.SetSliceIntersectionThickness(2)
         display.SetColor(color)
         display.SetVisibility2D(True)
         display.SetVisibility(True)

@@ -26,6 +26,8 @@ class Feed:
     def __init__(self, volumeNode: Any) -> None:
         self.volumeNode = volumeNode
         self.dropped = 0
+        self.isBusy = False
+        """Whether a frame waits, or the worker has not yet come back for another."""
         self._startedAt = time.perf_counter()
         self._arrived = threading.Condition()
         self._newest: tuple[float, np.ndarray] | InputError | None = None
@@ -47,6 +49,7 @@ class Feed:
     def take(self) -> tuple[float, np.ndarray] | None:
         """On the worker thread: the time and pixels of the newest frame, or None if none comes soon."""
         with self._arrived:
+            self.isBusy = self._newest is not None
             self._arrived.wait_for(lambda: self._newest is not None, WAIT_SECONDS)
             newest, self._newest = self._newest, None
         if isinstance(newest, InputError):
@@ -74,12 +77,14 @@ class Feed:
             newest = error
         with self._arrived:
             self.dropped += self._newest is not None
-            self._newest = newest
+            self._newest, self.isBusy = newest, True
             self._arrived.notify()
 
 
 class LiveTask(MosaicTask):
     """Adds a feed's frames to a session until `pause`, and then writes the outputs. Another may carry on after it."""
+
+    drawing_share = 0.5
 
     def __init__(self, feed: Feed, session: Session, outputs: Outputs) -> None:
         super().__init__(session, outputs, sequences.Index("time", "s"), feed.volumeNode)
@@ -88,6 +93,9 @@ class LiveTask(MosaicTask):
 
     def pause(self) -> None:
         self.isPausing = True
+
+    def is_behind(self) -> bool:
+        return self.feed.isBusy and not self.isPausing
 
     def work(self, progress: Progress) -> None:
         while not self.isPausing:

@@ -17,8 +17,8 @@ from medkernels.mrml.nodes import Outputs
 from medkernels.progress import Progress, span
 
 TRACKING_SHARE = 0.9
-# Drawing the growing map takes time from the tracking.
-UPDATE_SECONDS = 0.5
+# Copying the map back takes time from the tracking.
+UPDATE_SECONDS = 0.25
 # Frames are taken from a sequence on the main thread, this many at a time.
 BATCH_FRAMES = 8
 

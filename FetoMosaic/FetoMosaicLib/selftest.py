@@ -71,7 +71,7 @@ class FetoMosaicTest(selftest.PanelTest):
             for frame in self.truth:
                 container.mux(stream.encode(av.VideoFrame.from_ndarray(frame, format="rgb24")))
             container.mux(stream.encode())
-        self.choose(self.ui.sourceComboBox, 1)
+        self.ui.sourceComboBox.currentIndex = 1
         self.ui.videoPathEdit.currentPath = str(path)
         self.press(self.ui.applyButton)
         self.assertEqual(self.outputNode().GetName(), "scope é 1 mosaic")
@@ -118,7 +118,7 @@ class FetoMosaicTest(selftest.PanelTest):
 
     def test_liveFollowsSequencePlayback(self) -> None:
         self.chooseInputs()
-        self.choose(self.ui.sourceComboBox, 3)
+        self.ui.sourceComboBox.currentIndex = 3
         self.ui.liveSelector.setCurrentNode(sequences.proxy_of(self.sequence))
         self.waitUntilIdle()
         self.ui.startButton.click()
@@ -134,7 +134,7 @@ class FetoMosaicTest(selftest.PanelTest):
         self.chooseInputs()
         camera = add_node(VECTOR_VOLUME, "Camera")
         Plane().writePicture(camera, self.truth[0])
-        self.choose(self.ui.sourceComboBox, 3)
+        self.ui.sourceComboBox.currentIndex = 3
         self.ui.liveSelector.setCurrentNode(camera)
         self.waitUntilIdle()
         self.ui.startButton.click()

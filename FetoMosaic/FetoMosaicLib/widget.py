@@ -35,6 +35,9 @@ class Live(NamedTuple):
 class FetoMosaicWidget(Panel):
     logicClass = FetoMosaicLogic
     views = display.VIEWS
+    outputsOf = dict.fromkeys(
+        ("source", "inputSequence", "videoPath", "folderPath", "liveVolume"), (*OUTPUTS.values(),)
+    )
     isWatched = True
 
     def setupControls(self) -> dict[str, Any]:
@@ -47,10 +50,6 @@ class FetoMosaicWidget(Panel):
         ui.pauseButton.connect("clicked()", self.pauseLive)
         ui.resetButton.connect("clicked()", self.resetLive)
         ui.exportButton.connect("clicked()", self._askWhereToExport)
-        for signal in (ui.sourceComboBox.activated, ui.sequenceSelector.nodeActivated, ui.liveSelector.nodeActivated):
-            self.forgetOutputsOn(signal, *OUTPUTS.values())
-        for edit in (ui.videoPathEdit, ui.folderPathEdit):
-            self.forgetOutputsOn(edit.currentPathChanged, *OUTPUTS.values())
         sources = {
             "sequence": _("Sequence"),
             "video": _("Video file"),
@@ -207,8 +206,7 @@ class FetoMosaicWidget(Panel):
         node.inputSequence = example.sequence
         node.liveVolume = sequences.proxy_of(example.sequence)
         node.calibrationPath = ""
-        for field in (*OUTPUTS.values(), "mask"):
-            node.setValue(field, None)
+        node.mask = None
 
     def showInViews(self, fit: bool) -> None:
         node = self.parameterNode

@@ -7,6 +7,7 @@ from slicer.i18n import tr as _
 
 from medkernels.mrml import sequences
 from medkernels.mrml.images import set_window, window_of
+from medkernels.mrml.nodes import helper_node
 from medkernels.ui.views import PLOT, Layout, color_ramp, tinted
 from NonRigidMIRegLib.task import JACOBIAN_WINDOW
 
@@ -20,8 +21,10 @@ BLACK = (0.0, 0.0, 0.0, 1.0)
 # These two add up to grey, and stay apart for colour-blind eyes.
 FIXED_COLOR = (1.0, 0.0, 1.0, 1.0)
 MOVING_COLOR = (0.0, 1.0, 0.0, 1.0)
-JACOBIAN_COLORS = ((0.1, 0.3, 1.0, 1.0), (0.5, 0.5, 0.5, 0.0), (1.0, 0.15, 0.1, 1.0))
+JACOBIAN_COLORS = ((0.1, 0.3, 1.0, 1.0), (0.4, 0.4, 0.4, 1.0), (1.0, 0.15, 0.1, 1.0))
+GRID_COLOR = (1.0, 0.9, 0.4)
 GRID_CELLS = 20
+GRID = "MedKernels.Grid"
 
 
 def showPair(fixed: Any, moving: Any, warped: Any, jacobian: Any, transform: Any, fit: bool) -> None:
@@ -35,7 +38,7 @@ def showPair(fixed: Any, moving: Any, warped: Any, jacobian: Any, transform: Any
     VIEWS.set_layers("Before", fixedTwin, movingTwin, 1.0, add=True)
     VIEWS.set_layers("After", warpedTwin and fixedTwin, warpedTwin, 1.0, add=True)
     jacobianTwin = tinted("NonRigidMIReg Jacobian", jacobian, redAndBlue, JACOBIAN_WINDOW)
-    VIEWS.set_layers("Deformation", warped, jacobianTwin, 0.7)
+    VIEWS.set_layers("Deformation", warped, jacobianTwin, 0.55)
     VIEWS.follow("Before", fixed, fit)
     _showGrid(transform, fixed)
 
@@ -58,23 +61,34 @@ def showSequence(inputSequence: Any, transforms: Any, warped: Any, fit: bool) ->
 
 
 def _showGrid(transform: Any, volume: Any) -> None:
-    viewId = VIEWS.view("Deformation").GetID()
+    """Draw the grid with a display node of its own, which leaves the transform's first one to the user."""
     for display in slicer.util.getNodesByClass("vtkMRMLTransformDisplayNode"):
-        if display.GetViewNodeIDs() == (viewId,) and display.GetDisplayableNode() is not transform:
-            display.SetVisibility(False)
+        if display.GetAttribute(GRID):
+            slicer.mrmlScene.RemoveNode(display)
     if transform is None or volume is None:
         return
     bounds = [0.0] * 6
     volume.GetRASBounds(bounds)
     cell = max(high - low for low, high in zip(bounds[::2], bounds[1::2], strict=True)) / GRID_CELLS
+    display = slicer.vtkMRMLTransformDisplayNode()
+    display.SetAttribute(GRID, "true")
+    # Views look at this list only when the display node is attached.
+    display.SetViewNodeIDs([VIEWS.view("Deformation").GetID()])
+    display.SetVisualizationMode(display.VIS_MODE_GRID)
+    display.SetGridSpacingMm(cell)
+    display.SetGridResolutionMm(cell / 3)
+    display.SetEditorVisibility(False)
+    display.SetVisibility2D(True)
+    display.SetVisibility3D(False)
+    display.SetVisibility(True)
+    display.SetAndObserveColorNodeID(_gridColor().GetID())
     transform.CreateDefaultDisplayNodes()
-    display = transform.GetDisplayNode()
-    with slicer.util.NodeModify(display):
-        display.SetViewNodeIDs([viewId])
-        display.SetVisualizationMode(display.VIS_MODE_GRID)
-        display.SetGridSpacingMm(cell)
-        display.SetGridResolutionMm(cell / 3)
-        display.SetEditorVisibility(False)
-        display.SetVisibility2D(True)
-        display.SetVisibility3D(False)
-        display.SetVisibility(True)
+    transform.AddAndObserveDisplayNodeID(slicer.mrmlScene.AddNode(display).GetID())
+
+
+def _gridColor() -> Any:
+    """One colour for any displacement, since the Jacobian has the others."""
+    node = helper_node("vtkMRMLProceduralColorNode", "NonRigidMIReg grid colour")
+    for millimetres in (0, 1):
+        node.GetColorTransferFunction().AddRGBPoint(millimetres, *GRID_COLOR)
+    return node

@@ -25,7 +25,7 @@ class Example(NamedTuple):
 
 
 class ExampleTask(Task):
-    """`options` are those of `make_pair`."""
+    """`options` are those of `make_pair`. By default the contrasts are alike, which makes the overlay easy to read."""
 
     def __init__(self, **options: Any) -> None:
         super().__init__()
@@ -35,7 +35,7 @@ class ExampleTask(Task):
         from medkernels.registration.phantom import make_pair
 
         progress(0.0, "Generating the example")
-        self._pair = make_pair(**self._options)
+        self._pair = make_pair(**{"same_contrast": True, **self._options})
 
     def finish(self) -> Iterator[None]:
         fixed = add_volume("Fixed", self._pair.fixed)

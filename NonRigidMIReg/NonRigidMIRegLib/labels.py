@@ -1,17 +1,20 @@
-"""What the panel calls the registration's parameters."""
+"""What the panel calls the registration's parameters, and how it words a report."""
+
+from typing import Any
 
 from slicer.i18n import tr as _
 
+from medkernels.registration import Report
 from medkernels.ui.options import Row
 
 
 def optionRows() -> dict[str, Row]:
     """A parameter or a choice that is not here is shown under its own name."""
     presets = {
-        "default": _("Default: CT or MR, any modalities"),
-        "fast": _("Fast: coarser"),
-        "smooth": _("Smooth: stiffer"),
-        "same-modality": _("Same modality: local correlation"),
+        "default": _("Default"),
+        "fast": _("Fast"),
+        "smooth": _("Smooth"),
+        "same-modality": _("Same modality"),
         "rigid": _("Rigid only"),
         "affine": _("Affine only"),
         "paper": _("As in the paper"),
@@ -40,3 +43,16 @@ def optionRows() -> dict[str, Row]:
             _("Interpolation:"), {"linear": _("Linear"), "cubic": _("Cubic"), "nearest": _("Nearest")}
         ),
     }
+
+
+def describe(report: Report, seconds: float, device: Any) -> str:
+    """The report in a few short lines."""
+    lines = [
+        _("Done in {seconds:.1f} s on {device}.").format(seconds=seconds, device=device.name),
+        _("Similarity: {before:.3f} to {after:.3f}").format(before=report.metric_before, after=report.metric_after),
+        _("Largest displacement: {mm:.1f} mm").format(mm=report.largest_displacement_mm),
+        _("Largest non-rigid part: {mm:.1f} mm").format(mm=report.largest_deformation_mm),
+        _("Smallest Jacobian: {jacobian:.2f}").format(jacobian=report.smallest_jacobian),
+        _("Overlap: {overlap:.0%}").format(overlap=report.overlap),
+    ]
+    return "\n".join(lines)

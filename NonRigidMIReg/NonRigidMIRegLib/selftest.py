@@ -22,7 +22,7 @@ GOOD_MM = 2.5
 
 class NonRigidMIRegTest(selftest.PanelTest):
     def chooseInputs(self) -> None:
-        self.example = ExampleTask(size=SMALL).run()
+        self.example = ExampleTask(size=SMALL, same_contrast=False).run()
         self.ui.fixedSelector.setCurrentNode(self.example.fixed)
         self.ui.movingSelector.setCurrentNode(self.example.moving)
         self.ui.fixedPointsSelector.setCurrentNode(self.example.fixedPoints)
@@ -55,7 +55,7 @@ class NonRigidMIRegTest(selftest.PanelTest):
         self.assertShown("After", node.warpedVolume, "Foreground")
         self.assertShown("Deformation", node.jacobianVolume, "Foreground")
         if self.hasWindow:
-            self.assertTrue(node.outputTransform.GetDisplayNode().GetVisibility2D())
+            self.assertTrue(node.outputTransform.GetNthDisplayNode(1).GetVisibility2D())
             chart = self.panel.views.view(PLOT).GetPlotChartNode()
             self.assertGreater(chart.GetPlotSeriesNode().GetTableNode().GetNumberOfRows(), 20)
 
@@ -96,7 +96,9 @@ class NonRigidMIRegTest(selftest.PanelTest):
         self.assertLess(self.logic.landmarkErrors(node.movingPoints, node.fixedPoints, inverse).mean(), GOOD_MM)
         carried = arrayFromVolume(node.warpedLabelMap)
         self.assertLessEqual(set(np.unique(carried)), set(np.unique(pair.moving_labels.array)))
-        self.assertGreater((carried == pair.fixed_labels.array).mean(), 0.9)
+        unmoved = Snapshot.of(node.movingLabelMap, "labels").on_grid(pair.fixed).array
+        wrong = [np.mean(labels != pair.fixed_labels.array) for labels in (carried, unmoved)]
+        self.assertLess(wrong[0], 0.7 * wrong[1])
         ras = (geometry.read_matrix(displacement.GetIJKToRASMatrix) @ [30, 20, 15, 1])[:3]
         moved = node.outputTransform.GetTransformFromParent().TransformPoint(ras)
         np.testing.assert_allclose(ras + arrayFromVolume(displacement)[15, 20, 30], moved, rtol=0, atol=0.01)

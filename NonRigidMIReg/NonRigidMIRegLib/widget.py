@@ -1,6 +1,6 @@
 """The panel of NonRigidMIReg."""
 
-import time
+from types import MappingProxyType
 from typing import Any
 
 import slicer
@@ -17,7 +17,7 @@ from medkernels.ui.panel import Panel
 from medkernels.ui.status import sentence
 from medkernels.ui.views import PLOT, show_in_standard_views
 from NonRigidMIRegLib import convergence, display
-from NonRigidMIRegLib.labels import optionRows
+from NonRigidMIRegLib.labels import describe, optionRows
 from NonRigidMIRegLib.logic import NonRigidMIRegLogic
 from NonRigidMIRegLib.sequence import SequenceOutputs, SequenceTask
 from NonRigidMIRegLib.task import RegistrationTask
@@ -25,23 +25,24 @@ from NonRigidMIRegLib.task import RegistrationTask
 PAIR_OUTPUTS = {"transform": "outputTransform", "warped": "warpedVolume", "jacobian": "jacobianVolume"}
 EXTRA_OUTPUTS = {"inverse": "inverseTransform", "displacement": "displacementVolume"}
 SEQUENCE_OUTPUTS = {"transforms": "transformSequence", "warped": "warpedSequence"}
-# Drawing the plot takes time from the registration.
-PLOT_SECONDS = 0.5
 
 
 class NonRigidMIRegWidget(Panel):
     logicClass = NonRigidMIRegLogic
     views = display.VIEWS
+    outputsOf = MappingProxyType(
+        {
+            "fixedVolume": (*PAIR_OUTPUTS.values(), "warpedLabelMap"),
+            "movingVolume": (*PAIR_OUTPUTS.values(), "warpedLabelMap"),
+            "inputSequence": (*SEQUENCE_OUTPUTS.values(),),
+        }
+    )
     isWatched = True
 
     def setupControls(self) -> dict[str, Any]:
         ui = self.ui
         self._history: Any = ()
-        self._plottedAt = 0.0
         self._watchedPoints = slicer.util.VTKObservationMixin()
-        for selector in (ui.fixedSelector, ui.movingSelector):
-            self.forgetOutputsOn(selector.nodeActivated, *PAIR_OUTPUTS.values(), "warpedLabelMap")
-        self.forgetOutputsOn(ui.sequenceSelector.nodeActivated, *SEQUENCE_OUTPUTS.values())
         layouts = ui.inputsSection.layout(), ui.optionsGroup.layout()
         return {
             "options": OptionsForm(
@@ -118,7 +119,7 @@ class NonRigidMIRegWidget(Panel):
     def onProgress(self, fraction: float, message: str) -> None:
         super().onProgress(fraction, message)
         history = tuple(getattr(self.runner.task, "history", ()))
-        if history and history != self._history and time.perf_counter() - self._plottedAt > PLOT_SECONDS:
+        if history and history != self._history:
             self._history = history
             self._plot()
 
@@ -136,13 +137,13 @@ class NonRigidMIRegWidget(Panel):
         node.warpedLabelMap = result.labels
         self._history = result.report.history
         show_in_standard_views(node.warpedVolume)
-        return str(result.report)
+        return describe(result.report, self.seconds, result.device)
 
     def useExample(self, example: Any) -> None:
         node = self.parameterNode
         node.mode = "pair"
         node.fixedVolume, node.movingVolume, node.fixedPoints, node.movingPoints = example
-        for field in (*PAIR_OUTPUTS.values(), "fixedMask", "movingMask", "initialTransform", "movingLabelMap"):
+        for field in ("fixedMask", "movingMask", "initialTransform", "movingLabelMap"):
             node.setValue(field, None)
         self._history = ()
         self.ui.landmarksSection.collapsed = False
@@ -164,7 +165,6 @@ class NonRigidMIRegWidget(Panel):
     def _plot(self) -> None:
         if self.views.is_shown:
             convergence.plot(self._history, self.views.view(PLOT))
-        self._plottedAt = time.perf_counter()
 
     def _updateLandmarkError(self, *unused: Any) -> None:
         node = self.parameterNode
@@ -177,8 +177,8 @@ class NonRigidMIRegWidget(Panel):
             for stage, transform in stages.items():
                 replaced = (node.outputTransform, node.initialTransform)
                 errors = landmark_errors(node.fixedPoints, node.movingPoints, transform, replaced)
-                line = _("{stage}: mean {mean:.2f} mm, largest {largest:.2f} mm, of {count} pairs")
-                lines.append(line.format(stage=stage, mean=errors.mean(), largest=errors.max(), count=len(errors)))
+                line = _("{stage}: mean {mean:.2f} mm, largest {largest:.2f} mm")
+                lines.append(line.format(stage=stage, mean=errors.mean(), largest=errors.max()))
         except InputError as error:
             lines = [sentence(str(error))]
         self.ui.landmarkErrorLabel.text = "\n".join(lines)

@@ -62,7 +62,7 @@ class UncertaintyNCTest(selftest.PanelTest):
         slicer.util.updateVolumeFromArray(labels, (~self.trusted).astype(np.uint8))
         node.mask, node.maskIsMissing = add_node(SEGMENTATION, "Garbage"), True
         slicer.modules.segmentations.logic().ImportLabelmapToSegmentationNode(labels, node.mask)
-        node.varianceVolume = add_volume("Variance", self.grid.with_array(np.where(self.trusted, 1.0, 1e12)))
+        node.varianceVolume = add_volume("Variance", self.grid.with_array(np.where(self.trusted, 1.0, np.inf)))
         node.referenceVolume = add_volume("Reference", self.grid.with_array(self.truth.copy()))
         # A reference leaves every voxel a little trust.
         for source, tolerance in {"mask": 0.05, "range": 0.05, "variance": 0.05, "reference": GARBAGE / 5}.items():
@@ -80,10 +80,22 @@ class UncertaintyNCTest(selftest.PanelTest):
 
     def test_choosingTheLaplacianRaisesTheOrder(self) -> None:
         self.chooseInputs()
-        self.choose(self.ui.quantityComboBox, 2)
+        self.ui.quantityComboBox.currentIndex = 2
+        self.ui.quantityComboBox.activated(2)
         self.assertEqual(self.panel.optionsForm.value("order"), 2)
         self.press(self.ui.applyButton)
         self.assertLess(np.median(np.abs(arrayFromVolume(self.outputNode()))), 0.01)
+
+    def test_anotherInputGetsANewOutputUnlessTheUserChoseOne(self) -> None:
+        self.chooseInputs()
+        self.press(self.ui.applyButton)
+        self.ui.inputSelector.setCurrentNode(self.outputNode())
+        self.assertIsNone(self.outputNode())
+        own = self.ui.outputSelector.addNode()
+        self.ui.inputSelector.setCurrentNode(slicer.util.getNode("Ramp"))
+        self.press(self.ui.applyButton)
+        self.assertIs(self.outputNode(), own)
+        np.testing.assert_allclose(arrayFromVolume(own), self.truth, atol=0.05)
 
     def test_badInputIsNamedUnderApply(self) -> None:
         self.chooseInputs()
@@ -91,7 +103,7 @@ class UncertaintyNCTest(selftest.PanelTest):
         self.beginApply()
         self.waitUntilIdle()
         self.assertEqual(self.panel.status.kind, "error")
-        self.assertIn("certainty", self.ui.statusLabel.text)
+        self.assertIn("between 0 and 1", self.ui.statusLabel.text)
         self.assertIsNone(self.outputNode())
 
     def test_previewFollowsTheSliderAndTheSlice(self) -> None:

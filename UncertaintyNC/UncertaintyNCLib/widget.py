@@ -1,6 +1,7 @@
 """The panel of UncertaintyNC."""
 
 from collections.abc import Iterator
+from types import MappingProxyType
 from typing import Any
 
 from slicer.i18n import tr as _
@@ -25,6 +26,7 @@ EXTRA_OUTPUTS = {"gradient": "gradientVolume", "hessian": "hessianVolume", "coef
 class UncertaintyNCWidget(Panel):
     logicClass = UncertaintyNCLogic
     views = display.VIEWS
+    outputsOf = MappingProxyType({"inputVolume": MAIN_OUTPUTS, "quantity": ("outputVolume",)})
 
     def setupControls(self) -> dict[str, Any]:
         ui = self.ui
@@ -32,8 +34,6 @@ class UncertaintyNCWidget(Panel):
         self._isPreviewing = False
         ui.previewCheckBox.connect("toggled(bool)", self._onPreviewToggled)
         ui.quantityComboBox.connect("activated(int)", self._raiseOrder)
-        self.forgetOutputsOn(ui.inputSelector.nodeActivated, *MAIN_OUTPUTS)
-        self.forgetOutputsOn(ui.quantityComboBox.activated, "outputVolume")
         sources = {
             "none": _("Nothing: trust every voxel"),
             "volume": _("Certainty volume"),
@@ -138,8 +138,6 @@ class UncertaintyNCWidget(Panel):
         node.certaintySource = "volume"
         node.certaintyVolume = example.certainty
         node.referenceVolume = example.truth
-        for field in MAIN_OUTPUTS:
-            node.setValue(field, None)
 
     def showInViews(self, fit: bool) -> None:
         node = self.parameterNode

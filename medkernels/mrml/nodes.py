@@ -62,7 +62,13 @@ class Outputs:
         if self.nodes[name] is None:
             class_name, ending = self._kinds[name]
             self.nodes[name] = add_node(class_name, f"{self._stem} {ending}")
+            self.nodes[name].SetAttribute("MedKernels.Output", name)
         return self.nodes[name]
+
+
+def was_made_as_output(node: Any) -> bool:
+    """Whether `Outputs` made and named this node."""
+    return node is not None and node.GetAttribute("MedKernels.Output") is not None
 
 
 def add_node(class_name: str, name: str) -> Any:

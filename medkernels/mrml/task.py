@@ -13,6 +13,9 @@ class Task(ABC):
     Only `work` may run on another thread. Since it writes no output, a failed or cancelled run changes none.
     """
 
+    drawing_share = 0.1
+    """The part of its time that a background run may lose to showing its progress."""
+
     def __init__(self, nodes: Iterable[Any] = ()) -> None:
         self.nodes = [node for node in nodes if node is not None]
         """Deleting one of these ends the run."""
@@ -23,6 +26,10 @@ class Task(ABC):
     @abstractmethod
     def work(self, progress: Progress) -> None:
         """Compute, calling `progress` often."""
+
+    def is_behind(self) -> bool:
+        """Whether input will be lost unless the work gets time now."""
+        return False
 
     def finish(self) -> Iterator[None]:
         """Write the outputs, yielding wherever the window may be redrawn."""

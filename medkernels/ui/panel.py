@@ -1,9 +1,11 @@
 """The behaviour that the three panels share."""
 
+import functools
+import itertools
 import sys
 import time
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from typing import Any, ClassVar
 
 import qt
 import slicer
@@ -12,6 +14,7 @@ from slicer.i18n import tr as _
 from slicer.ScriptedLoadableModule import ScriptedLoadableModuleWidget
 from slicer.util import VTKObservationMixin
 
+from medkernels.mrml.nodes import was_made_as_output
 from medkernels.mrml.task import Call, Task
 from medkernels.ui import packages
 from medkernels.ui.connectors import Choice
@@ -23,6 +26,8 @@ from medkernels.ui.views import Layout
 
 FORMAT_VERSION = 1
 """Stored in each parameter node. Fields may be added freely; raise it when a stored field changes its meaning."""
+# A shorter run is over before there is anything to watch.
+WATCH_AFTER_MS = 250
 
 
 class Panel(ScriptedLoadableModuleWidget, VTKObservationMixin):
@@ -33,6 +38,8 @@ class Panel(ScriptedLoadableModuleWidget, VTKObservationMixin):
 
     logicClass: Any
     views: Layout
+    outputsOf: ClassVar[Mapping[str, tuple[str, ...]]]
+    """For fields of the parameter node that say what is worked on, the fields of the outputs made from it."""
     isWatched = False
     """Whether the views have something to show while Apply runs."""
 
@@ -84,6 +91,7 @@ class Panel(ScriptedLoadableModuleWidget, VTKObservationMixin):
         self.deviceLine = DeviceLine(ui.deviceLabel, ui.installButton)
         self.parameterNode: Any = None
         self._guiTags: list[int] = []
+        self._seen: dict[str, Any] = {}
         self._deviceChoice = ""
         devices = {"auto": _("GPU if there is one"), "cuda": _("GPU (CUDA)"), "cpu": _("CPU")}
         self.connectors = {**self.setupControls(), "device": Choice(ui.deviceComboBox, devices)}
@@ -139,21 +147,17 @@ class Panel(ScriptedLoadableModuleWidget, VTKObservationMixin):
 
     def start(self, makeTask: Callable[[], Task], onDone: Callable[[Any], Any], *, watched: bool = False) -> None:
         """Run a task behind the progress bar, with the module's views if `watched`. Errors end up under Apply."""
-        opening = self.showViews() if watched else iter(())
-
-        def onProgress(fraction: float, message: str) -> None:
-            next(opening, None)
-            self.onProgress(fraction, message)
-
         self._startedAt = time.perf_counter()
         try:
             task = makeTask()
         except Exception as error:
             self.status.show_error(error)
             return
-        self.runner.start(task, onDone, self.status.show_error, onProgress, self.onTaskEnded)
+        self.runner.start(task, onDone, self.status.show_error, self.onProgress, self.onTaskEnded)
         self.status.show_progress(0.0, "")
         self.update()
+        if watched:
+            qt.QTimer.singleShot(WATCH_AFTER_MS, functools.partial(self._openViews, task, self.showViews()))
 
     def onTaskEnded(self) -> None:
         """Called after a task has succeeded, failed or been cancelled."""
@@ -187,6 +191,7 @@ class Panel(ScriptedLoadableModuleWidget, VTKObservationMixin):
         """Make the widgets follow the parameter node and the task in hand."""
         if self.parameterNode is None:
             return
+        self._forgetOutputsOfOtherInputs()
         ui, busy, missing = self.ui, self.runner.task is not None, self.missingInput()
         for widget in (ui.inputsSection, ui.advancedSection, ui.exampleButton, ui.installButton):
             widget.enabled = not busy
@@ -221,15 +226,6 @@ class Panel(ScriptedLoadableModuleWidget, VTKObservationMixin):
         for name, field in fields.items():
             self.parameterNode.setValue(field, getattr(result, name))
 
-    def forgetOutputsOn(self, signal: Any, *fields: str) -> None:
-        """When the user picks another input, make new outputs instead of overwriting the last input's."""
-
-        def forget(*unused: Any) -> None:
-            for field in fields if self.parameterNode is not None else ():
-                self.parameterNode.setValue(field, None)
-
-        signal.connect(forget)
-
     def showResult(self, result: Any) -> Iterator[None]:
         """Keep, report and show what a task gave."""
         self.seconds = time.perf_counter() - self._startedAt
@@ -245,6 +241,20 @@ class Panel(ScriptedLoadableModuleWidget, VTKObservationMixin):
         self.status.show(_("The example is loaded. Press Apply."))
         yield
         yield from self.showViews()
+
+    def _openViews(self, task: Task, steps: Iterator[None]) -> None:
+        if self.runner.task is task and not self.runner.is_writing and next(steps, "done") is None:
+            qt.QTimer.singleShot(0, functools.partial(self._openViews, task, steps))
+
+    def _forgetOutputsOfOtherInputs(self) -> None:
+        """A node that was named after one input is not overwritten by the next one's result. The user's own is."""
+        fields = {*self.outputsOf, *itertools.chain(*self.outputsOf.values())}
+        before = self._seen
+        now = self._seen = {field: self.parameterNode.getValue(field) for field in fields}
+        changed = {field for field in before if before[field] != now[field]}
+        for output in itertools.chain(*(self.outputsOf.get(field, ()) for field in changed)):
+            if output not in changed and was_made_as_output(now[output]):
+                self.parameterNode.setValue(output, None)
 
     def _lookForDevice(self) -> None:
         self._deviceChoice = self.parameterNode.device
@@ -264,7 +274,7 @@ class Panel(ScriptedLoadableModuleWidget, VTKObservationMixin):
             for tag in self._guiTags:
                 node.disconnectGui(tag)
             self.removeObserver(node.parameterNode, vtk.vtkCommand.ModifiedEvent, self.update)
-            self.parameterNode = None
+            self.parameterNode, self._seen = None, {}
 
     @vtk.calldata_type(vtk.VTK_OBJECT)
     def _onNodeRemoving(self, scene: Any, event: str, node: Any) -> None:

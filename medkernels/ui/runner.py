@@ -1,5 +1,6 @@
 """Runs tasks on a worker thread while the window stays alive."""
 
+import contextlib
 import dataclasses
 import functools
 import queue
@@ -17,9 +18,12 @@ from medkernels.mrml.task import Task
 # Slicer's event loop holds Python's lock even when idle, so the worker runs only while a timer waits on its behalf.
 # This is also the longest that the wait delays a click.
 LEND_SECONDS = 0.01
+# The wait grows to this for a live task that is behind, which would otherwise starve while the views keep redrawing.
+CATCH_UP_SECONDS = 0.08
 # Outputs are written in turns of this long, between which the window is redrawn.
 TURN_SECONDS = 0.03
-REPORT_SECONDS = 1 / 30
+# Progress is reported at most and at least this often. In between, it waits until drawing is within the task's share.
+REPORT_SECONDS = (1 / 30, 1.5)
 
 
 @dataclasses.dataclass
@@ -31,6 +35,8 @@ class _Job:
     on_end: Callable[[], None]
     status: tuple[float, str] = (0.0, "")
     reported_at: float = 0.0
+    held_seconds: float = 0.0
+    """How long the main thread has kept the worker waiting since the last report."""
     cancelled: bool = False
     steps: Iterator[None] | None = None
 
@@ -38,6 +44,13 @@ class _Job:
         if self.cancelled:
             raise Cancelled("cancelled")
         self.status = fraction, message
+
+    def report(self, now: float) -> None:
+        shortest, longest = REPORT_SECONDS
+        due = min(max(shortest, self.held_seconds / self.task.drawing_share), longest)
+        if self.on_progress is not None and now - self.reported_at >= due:
+            self.reported_at, self.held_seconds = now, 0.0
+            self.on_progress(*self.status)
 
 
 class Runner:
@@ -49,6 +62,7 @@ class Runner:
         self._job: _Job | None = None
         self._working = 0
         self._closed = False
+        self._lent_until = 0.0
         self._timer = qt.QTimer()
         self._timer.timeout.connect(self._tick)
         slicer.app.connect("aboutToQuit()", self._join)
@@ -84,6 +98,7 @@ class Runner:
         job = self._job = _Job(task, on_done, on_error, on_progress, on_end)
         task.on_main = functools.partial(self._call_on_main, job)
         self._working += 1
+        self._lent_until = time.perf_counter()
         future = self._executor.submit(self._work, job)
         future.add_done_callback(lambda _: self._calls.put(functools.partial(self._worked, job, future)))
         self._timer.start(0)
@@ -146,19 +161,22 @@ class Runner:
                 slicer.app.disconnect("aboutToQuit()", self._join)
 
     def _lend_time(self) -> None:
-        try:
-            call = self._calls.get(timeout=LEND_SECONDS)
-        except queue.Empty:
-            return
-        call()
+        job, now = self._job, time.perf_counter()
+        if job is not None:
+            job.held_seconds += now - self._lent_until
+        while True:
+            with contextlib.suppress(queue.Empty):
+                self._calls.get(timeout=LEND_SECONDS)()
+                break
+            if job is None or not job.task.is_behind() or time.perf_counter() - now > CATCH_UP_SECONDS:
+                break
+        self._lent_until = time.perf_counter()
 
     def _advance(self, job: _Job) -> None:
         now = time.perf_counter()
         try:
             if job.steps is None:
-                if job.on_progress is not None and now - job.reported_at >= REPORT_SECONDS:
-                    job.reported_at = now
-                    job.on_progress(*job.status)
+                job.report(now)
                 return
             for _ in job.steps:
                 if job.cancelled or time.perf_counter() - now > TURN_SECONDS:

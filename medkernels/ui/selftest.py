@@ -98,11 +98,6 @@ class PanelTest(ScriptedLoadableModuleTest):
     def waitUntilIdle(self) -> None:
         self.waitUntil(lambda: self.panel.runner.is_idle and self.panel.deviceLine.runner.is_idle)
 
-    def choose(self, comboBox: Any, index: int) -> None:
-        """Pick an item as the mouse would."""
-        comboBox.currentIndex = index
-        comboBox.activated(index)
-
     def press(self, button: Any, *, idleFirst: bool = True) -> None:
         """Click, wait for all that follows, and fail if the panel reports an error."""
         if idleFirst:

@@ -55,10 +55,6 @@ class Layout:
         if not self.is_shown:
             slicer.app.layoutManager().setLayout(self.number)
             yield
-        for key in self._slice_keys:
-            composite = self.logic(key).GetSliceCompositeNode()
-            composite.SetLinkedControl(self._linked)
-            composite.SetHotLinkedControl(self._linked)
 
     def view(self, key: str) -> Any:
         """The view node, or None before the layout is first shown."""
@@ -73,14 +69,19 @@ class Layout:
         return self.logic(key).GetBackgroundLayer().GetVolumeNode()
 
     def set_layers(self, key: str, back: Any, front: Any = None, opacity: float = 0.5, *, add: bool = False) -> None:
-        """Show `front` over `back`, blended or added."""
+        """Show `front` over `back`, blended or added. A volume without voxels counts as None."""
+        back, front = (node if node and has_voxels(node.GetImageData()) else None for node in (back, front))
         composite = self.logic(key).GetSliceCompositeNode()
+        # A linked view would pass its opacity on to the others.
+        composite.SetLinkedControl(False)
         with slicer.util.NodeModify(composite):
             composite.SetBackgroundVolumeID(back and back.GetID())
             composite.SetForegroundVolumeID(front and front.GetID())
             composite.SetLabelVolumeID(None)
             composite.SetForegroundOpacity(opacity)
             composite.SetCompositing(composite.Add if add else composite.Alpha)
+        composite.SetHotLinkedControl(self._linked)
+        composite.SetLinkedControl(self._linked)
 
     def follow(self, key: str, volume: Any, may_move: bool) -> None:
         """Fit all the views to `volume`, the background of one, unless the user has been looking round it already."""
