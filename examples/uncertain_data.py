@@ -3,7 +3,7 @@
     python examples/uncertain_data.py OUT_DIR [--image FULL_DOSE] [--low-dose LOW_DOSE]
 
 Without an image it uses a phantom, and without a low-dose scan it adds noise. Of a volume it takes the middle slice.
-Sizes are in pixels, as in the paper.
+Sizes are in pixels.
 """
 
 import argparse
@@ -24,7 +24,7 @@ from medkernels.io import read_volume, write_picture
 PAPER = ConvolutionParameters(sigma=2**0.5, radius=5)
 METHODS = "plain", "reweighted", "normalized"
 BODY_ABOVE_HU = -500
-# Of the image's range: about what quarter dose adds to an abdominal CT.
+# Of the image's range: enough to hide soft-tissue edges, as a low dose does.
 ADDED_NOISE = 0.04
 
 Filter = Callable[..., ConvolutionResult]

@@ -43,7 +43,7 @@ def on_gpu(device, image, certainty):
         floor = 3 * device_ms(stream, stream.record(copy))
     convolver = Convolver(*resident, device=device)
     for work, options in WORKLOADS.items():
-        call = {"outputs": OUTPUTS, **WINDOW, **options}
+        call = {"outputs": OUTPUTS, "parameters": ConvolutionParameters(**WINDOW, **options)}
         work = f"{work}, {len(image)} slices, resident"
         yield Row(work, kernels_ms(device, resident, options), note="kernels; value and gradient")
         yield Row(work, host_ms(functools.partial(convolver.run, **call), 21, 3), note="the whole Convolver.run")
@@ -57,7 +57,7 @@ def on_gpu(device, image, certainty):
         window = np.random.default_rng(0).uniform(0.1, 1, shape)
         direct = functools.partial(convolver.run, outputs=OUTPUTS, order=order, applicability=window)
         work = f"any applicability, {'x'.join(map(str, shape))}, order {order}, {len(image)} slices, resident"
-        yield Row(work, host_ms(direct), note="the whole Convolver.run")
+        yield Row(work, host_ms(direct), note="the whole Convolver.run, which builds and sends the table")
     filling = functools.partial(normalized_convolution, *resident, fill=True, device=device, **WINDOW)
     yield Row(f"3D, 4 bases, filling holes, {len(image)} slices, resident", host_ms(filling))
 

@@ -93,10 +93,12 @@ def test_residuals_trust_a_noiseless_image_as_far_as_the_certainty_given(cpu):
 
 @pytest.mark.parametrize("nearest", [False, True])
 @pytest.mark.parametrize("slices", [1, 9])
-def test_resampling_matches_simpleitk(nearest, slices):
+@pytest.mark.parametrize("oblique", [False, True])
+def test_resampling_matches_simpleitk(nearest, slices, oblique):
     sitk = pytest.importorskip("SimpleITK")
     rng = np.random.default_rng(slices)
-    source = Volume(rng.random((slices, 10, 11), np.float32), (1.1, 0.9, 2), (1, 2, 3), random_direction(rng, 3, -1))
+    direction = random_direction(rng, 3, -1) if oblique else np.diag([1, -1, 1])
+    source = Volume(rng.random((slices, 10, 11), np.float32), (1.1, 0.9, 2), (1.01, 2.02, 3.03), direction)
     like = Volume(np.zeros((24, 25, 26)), (0.7, 0.8, 0.9), (-8, -7, -6))
     interpolator = sitk.sitkNearestNeighbor if nearest else sitk.sitkLinear
     expected = Volume.from_sitk(

@@ -58,7 +58,7 @@ def test_padding_makes_no_edge(data, fast_device):
     assert np.median(normalized[rim]) < 2
 
 
-def test_example_ranks_the_methods_as_the_paper_does(tmp_path, capsys):
+def test_example_shows_normalized_convolution_ahead_in_each_experiment(tmp_path, capsys):
     runpy.run_path(str(EXAMPLE))["main"]([str(tmp_path), "--device", "cpu"])
     errors = [float(number) for number in re.findall(r"^  .*? (\d+\.\d+)$", capsys.readouterr().out, re.MULTILINE)]
     restoring, gradients, doses = errors[:3], errors[3:6], errors[6:]

@@ -27,10 +27,10 @@ def monomial_name(powers: np.ndarray) -> str:
 
 def parents(powers: np.ndarray) -> np.ndarray:
     """For each monomial, the two whose product it is. It is only fitted where they are."""
-    pairs = np.zeros((len(powers), 2), np.int64)
+    pairs, linear = np.zeros((len(powers), 2), np.int64), powers.sum(axis=1) == 1
     for k, row in enumerate(powers):
         if row.sum() == 2:
-            pairs[k] = 3 - np.repeat(np.arange(3), row)
+            pairs[k] = np.repeat(np.flatnonzero(linear), powers[linear] @ row)
     return pairs
 
 

@@ -2,8 +2,10 @@
 
 import itertools
 import math
+import operator
 import queue
 import time
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,7 +14,7 @@ from medkernels.convolution import fill, samples
 from medkernels.convolution.backend import Box, Fitted
 from medkernels.convolution.cpu_program import Program
 from medkernels.convolution.cpu_rows import filter_block, weigh
-from medkernels.convolution.plan import EASING, Direct, Grid, Plan
+from medkernels.convolution.plan import EASING, Direct, Grid, Plan, Separable
 from medkernels.convolution.result import OUTPUTS
 from medkernels.convolution.samples import Samples, exact_type
 from medkernels.device import CpuDevice
@@ -23,6 +25,8 @@ BLOCK_SHAPE = 20, 64, 256
 # A block of direct sums is cut down to this many multiplications, so that Cancel is heard in time.
 MAX_BLOCK_WORK = 2e9
 SECONDS_BETWEEN_REPORTS = 0.1
+# Shorter rows spend more time between vector loops than in them.
+MIN_ROW = 32
 
 
 class CpuBackend:
@@ -39,6 +43,10 @@ class CpuBackend:
         return fill.filled(fill.HostPyramid(), samples, grid, slice_by_slice, progress)
 
     def fit(self, samples: Samples, plan: Plan, box: Box, on_device: bool, progress: Progress) -> Fitted:
+        # A sagittal plane has rows of one voxel, so it is filtered along its columns instead.
+        if len(box[2]) < min(len(box[1]), MIN_ROW):
+            turned = self.fit(*_swap_x_and_y(samples, plan, box), on_device, progress)
+            return replace(turned, arrays={name: array.swapaxes(1, 2).copy() for name, array in turned.arrays.items()})
         job = _Job(samples, plan, box)
         done, empty, batch = 0, 0, self._device.threads
         while done < len(job.blocks):
@@ -113,6 +121,23 @@ class _Job:
         else:
             np.subtract(samples.signal[source], offset, out=signal[target], dtype=np.float64, casting="unsafe")
         weigh(certainty.reshape(-1), signal.reshape(-1), np.float32(samples.scale), shift)
+
+
+def _swap_x_and_y(samples: Samples, plan: Plan, box: Box) -> tuple[Samples, Plan, Box]:
+    """The same fit, with the same functions in the same order, on transposed views."""
+    order, sums = [0, 2, 1], plan.sums
+    swap = operator.itemgetter(*order)
+    if isinstance(sums, Direct):
+        sums = Direct(sums.offsets[:, order], sums.table)
+    else:
+        sums = Separable(swap(sums.certainty), swap(sums.signal))
+    certainty = None if samples.certainty is None else samples.certainty.transpose(order)
+    powers = None if plan.powers is None else plan.powers[:, order]
+    return (
+        replace(samples, signal=samples.signal.transpose(order), certainty=certainty),
+        replace(plan, radii=swap(plan.radii), sums=sums, powers=powers),
+        swap(box),
+    )
 
 
 def _block_shape(plan: Plan, box: Box) -> tuple[int, ...]:

@@ -29,9 +29,9 @@ MAX_LAUNCH_WORK = 2e11
 MAX_GRID_SIDE = 65535
 # Voxels to a thread, by the number of functions: as many as leave their sums in registers.
 DIRECT_ROWS = {1: 8, 2: 8, 3: 8, 4: 8, 5: 6, 6: 4, 7: 4, 8: 3, 9: 3, 10: 2}
+# The longest run of taps, and the warps of a block where shared memory allows.
 DIRECT_TAPS = 11
 DIRECT_WARPS = 4
-DIRECT_BLOCKS = 1
 
 LAYOUT = np.dtype([("offset", "f8"), ("scale", "f4"), ("limits", "f4", 2), ("sizes", "i4", 9)])
 
@@ -141,7 +141,6 @@ class DirectFilter:
             "TILE_ROWS": self._tile_y + border,
             "ROWS": rows,
             "TAPS": taps,
-            "BLOCKS": DIRECT_BLOCKS,
         }
         module = module_for(stream, "direct.cu", samples.signal, samples.certainty, **_fit_defines(plan), **defines)
         self._kernel = module["fit_direct"]

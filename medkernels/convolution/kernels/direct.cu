@@ -15,7 +15,7 @@ constexpr int PITCH = TILE_X + 2 * RADIUS_X;
 constexpr int OF_CERTAINTY = 1 + COUNT * (COUNT + 1) / 2, SUMS = OF_CERTAINTY + COUNT;
 constexpr int QUADS = (SUMS + 3) / 4;
 
-extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS)
+extern "C" __global__ void __launch_bounds__(THREADS, 1)
     fit_direct(const Signal* __restrict__ signal, const Certainty* __restrict__ certainty,
                const float4* __restrict__ table, const int* __restrict__ starts, const int* __restrict__ first_run,
                Outputs outputs, Layout layout, int radius_z, Fit fit) {
