@@ -15,6 +15,8 @@ from medkernels.device.jit import jit
 ZERO, ONE = np.float32(0), np.float32(1)
 # Taps that one pass over a row sums: 7 and 4 make the common widths 3, 7 and 11 with little to spare.
 WIDE, NARROW = 7, 4
+# The kinds of step. PIVOT gives 1 / D for a function that is kept and 0 for one that is dropped, by the rule in
+# plan.py. SCORE multiplies one function's share into the output certainty, and LENGTH is a vector's.
 MULTIPLY, SUBTRACT_ONE, SUBTRACT_TWO, PIVOT, SCORE, LENGTH = range(6)
 
 
