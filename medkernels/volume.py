@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from typing import Any
 
 import numpy as np
@@ -33,11 +34,8 @@ class Volume:
         *,
         is_vector: bool = False,
     ) -> None:
-        self.array: Any = array if hasattr(array, "__cuda_array_interface__") else _host_array(array)
-        self.is_vector = is_vector
-        shape = tuple(self.array.shape)
-        self.shape: tuple[int, ...] = shape[:-1] if is_vector else shape
-        n = self.ndim
+        self._hold(array, is_vector)
+        n, shape = self.ndim, tuple(self.array.shape)
         if n not in (2, 3):
             raise InputError(f"an image must be 2D or 3D, but this one has shape {shape}")
         if 0 in shape:
@@ -52,6 +50,11 @@ class Volume:
                 "the image's axes are not perpendicular unit vectors (gantry tilt or shear): "
                 "resample it onto a rectangular grid first"
             )
+
+    def _hold(self, array: Any, is_vector: bool) -> None:
+        self.array: Any = array if hasattr(array, "__cuda_array_interface__") else _host_array(array)
+        self.is_vector: bool = is_vector
+        self.shape: tuple[int, ...] = tuple(self.array.shape)[: -1 if is_vector else None]
 
     @property
     def ndim(self) -> int:
@@ -73,7 +76,8 @@ class Volume:
 
     def with_array(self, array: Any, *, is_vector: bool = False) -> Volume:
         """Other voxels on this grid."""
-        volume = Volume(array, self.spacing, self.origin, self.direction, is_vector=is_vector)
+        volume = copy.copy(self)
+        volume._hold(array, is_vector)
         if volume.shape != self.shape:
             raise InputError(f"an array of shape {volume.shape} does not fit a grid of shape {self.shape}")
         return volume

@@ -80,7 +80,7 @@ def _certainty(
     arguments: argparse.Namespace, image: Volume, parameters: ConvolutionParameters, device: Device, progress: Progress
 ) -> Volume | None:
     builders: dict[str, Any] = {
-        "certainty": certainty.from_volume,
+        "certainty": lambda image, volume: volume,
         "trusted_labels": certainty.from_labels,
         "missing_labels": lambda image, labels: certainty.from_labels(image, labels, trusted=False),
         "variance": certainty.from_variance,
@@ -93,7 +93,10 @@ def _certainty(
     ]
     if arguments.trusted_min is not None or arguments.trusted_max is not None:
         parts.append(certainty.from_range(image, low=arguments.trusted_min, high=arguments.trusted_max))
-    combined = certainty.combine(*parts) if parts else None
+    # A lone source goes in as it is, so that the engine can warn if it covers only part of the image.
+    if len(parts) > 1:
+        parts = [certainty.combine(*(certainty.from_volume(image, part) for part in parts))]
+    combined = parts[0] if parts else None
     if not arguments.robust:
         return combined
     return certainty.from_residuals(

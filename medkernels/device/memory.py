@@ -18,22 +18,14 @@ class Pool:
     """Keeps freed blocks for reuse, since the driver takes up to milliseconds to allocate and stalls to free.
 
     A pool serves one stream, so work on a reused block is queued behind the work of its last owner. Finalizers
-    return blocks from any thread at any moment, so this class takes no lock and relies on atomic list operations.
+    return blocks from any thread at any moment, so this class relies on the GIL and takes no lock.
     """
 
     def __init__(self, driver: Driver, idle_limit: int, *, pinned: bool) -> None:
         self._driver, self._idle_limit, self._pinned = driver, idle_limit, pinned
         self._idle: dict[int, list[int]] = {}
         self._sizes: dict[int, int] = {}
-        self.peak_bytes = 0
-
-    @property
-    def idle_bytes(self) -> int:
-        return sum(size * len(pointers) for size, pointers in list(self._idle.items()))
-
-    @property
-    def used_bytes(self) -> int:
-        return sum(list(self._sizes.values()))
+        self.used_bytes = self.idle_bytes = self.peak_bytes = 0
 
     def take(self, nbytes: int) -> Block:
         # Sixteen sizes to each doubling: similar requests share blocks, and waste at most 6%.
@@ -41,26 +33,31 @@ class Pool:
         size = max(1, -(-nbytes // step)) * step
         try:
             pointer = self._idle[size].pop()
+            self.idle_bytes -= size
         except (KeyError, IndexError):
             pointer = self._driver.allocate(size, self._pinned)
         self._sizes[pointer] = size
+        self.used_bytes += size
         self.peak_bytes = max(self.peak_bytes, self.used_bytes)
         return Block(self, pointer)
 
     def give_back(self, pointer: int) -> None:
         size = self._sizes.pop(pointer)
+        self.used_bytes -= size
+        self.idle_bytes += size
         self._idle.setdefault(size, []).append(pointer)
         if self.idle_bytes > self._idle_limit:
             self.clear()
 
     def clear(self) -> None:
         """Return the idle blocks to the driver."""
-        for pointers in list(self._idle.values()):
+        for size, pointers in list(self._idle.items()):
             while True:
                 try:
                     pointer = pointers.pop()
                 except IndexError:
                     break
+                self.idle_bytes -= size
                 self._driver.free(pointer, self._pinned)
 
 
@@ -95,7 +92,7 @@ def is_pinned(array: np.ndarray) -> bool:
 
 
 def as_shape(shape: Shape) -> tuple[int, ...]:
-    return tuple(map(int, shape)) if np.iterable(shape) else (int(shape),)
+    return (int(shape),) if isinstance(shape, int | np.integer) else tuple(map(int, shape))
 
 
 class DeviceArray:

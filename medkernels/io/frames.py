@@ -79,7 +79,7 @@ class Frames:
         import av
 
         try:
-            container = av.open(str(self._path.resolve()), metadata_errors="ignore")
+            container = av.open(str(self._path.resolve()))
         except av.FFmpegError:
             raise InputError(f"cannot read {self._path}: it is not a video, or is cut short before its index") from None
         if not container.streams.video:
