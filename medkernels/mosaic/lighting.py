@@ -23,7 +23,7 @@ MAX_LOG_GAIN = 1.4
 EXPOSURE_LEAK = 0.03  # pulls each exposure towards none, in links' worth, so that errors do not add up along a map
 BRIGHTEST_CELL = 232  # leaves room for the detail within a cell
 FOREIGN_HUE = 0.2  # change in the log of a ratio of colours that light alone does not explain
-GIVE_WAY = -1.8  # log of the claim of a cell with a foreign hue
+GIVE_WAY = -1.5  # log of the claim of a cell beside one of foreign hue, which itself gets twice that
 _RADII2 = (CELL_CENTRES**2).sum(axis=1)
 _BASIS = np.stack([_RADII2, np.minimum(_RADII2, 1.2) ** 2], axis=1)
 _CENTRALITY = np.maximum(1 - _RADII2, 0.01)
@@ -105,8 +105,8 @@ def _claims(foreign: np.ndarray) -> np.ndarray:
     """Foreign cells give way, and so do their neighbours, which a spot's halo reaches."""
     if not foreign.any():
         return np.zeros(foreign.shape)
-    grown = ndimage.maximum_filter(foreign.reshape(-1, CELLS, CELLS), (1, 3, 3))
-    return GIVE_WAY * _blurred(grown.astype(float)).reshape(foreign.shape)
+    core = foreign.reshape(-1, CELLS, CELLS).astype(float)
+    return GIVE_WAY * _blurred(core + ndimage.maximum_filter(core, (1, 3, 3))).reshape(foreign.shape)
 
 
 def _blurred(grids: np.ndarray) -> np.ndarray:

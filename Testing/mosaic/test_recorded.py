@@ -1,0 +1,39 @@
+"""Real video, which is not part of the project."""
+
+import numpy as np
+import pytest
+
+from medkernels.mosaic import Status
+from medkernels.mosaic.phantom import phantom_video
+from Testing.mosaic.recorded import correlation, in_vivo, read_rgb
+from Testing.mosaic.scenes import run
+
+
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def hardware(request):
+    """The emulator is too slow for whole videos."""
+    return request.getfixturevalue(request.param)
+
+
+@pytest.mark.parametrize(("step", "gap"), [(1, 5), (-1, 5), (5, 1)])
+def test_in_vivo_lines_up(hardware, data, step, gap):
+    frames, mask = in_vivo(data)
+    _, result = run(frames[::step], hardware)
+    assert set(result.statuses) == {Status.TRACKED}
+    assert correlation(frames[::step], mask, result.maps[0].poses, gap) > 0.69
+
+
+def test_a_real_limb_over_the_same_placenta_is_not_painted(hardware, data):
+    frames = in_vivo(data)[0][10:30]
+    frames[5:13] = [read_rgb(data / "fetoscopy/still_limb.png")] * 8
+    _, result = run(frames, hardware)
+    assert set(result.statuses[5:13]) <= {Status.UNCERTAIN, Status.LOST} and result.maps[0].placed[13:].all()
+
+
+def test_a_spiral_over_a_photograph_survives_the_laser(hardware, data):
+    video = phantom_video(50, 225, turns=1.2, picture=read_rgb(data / "fetoscopy/placenta.png"))
+    frames = list(video)
+    frames[30:35] = [read_rgb(data / "fetoscopy/still_laser.png")[::2, ::2]] * 5
+    (mosaic,) = run(frames, hardware)[1].maps
+    assert np.flatnonzero(~mosaic.placed).tolist() == list(range(30, 35))
+    assert np.nanmax(video.errors(mosaic.poses)) < 0.7
