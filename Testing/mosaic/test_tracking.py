@@ -102,11 +102,10 @@ def test_a_limb_across_the_view_is_placed_but_not_painted(cpu):
     video, frames = spiral()
     frames = frames.copy()
     frames[20:26, :, 100:] = limb(video.mask)[:, 100:]
-    video = dataclasses.replace(video, poses=video.poses[:40])
     _, result = run(frames[:40], cpu)
     assert result.statuses[19:27] == (Status.TRACKED, *[Status.UNCERTAIN] * 6, Status.TRACKED)
     assert result.maps[0].placed.all() and "6 of 40 frames disagree" in result.warnings[0]
-    assert worst_cast(video, result.maps[0]) < 20
+    assert (result.maps[0].image[..., 1] < result.maps[0].image[..., 2].astype(int) + 30).all()
 
 
 def test_a_laser_spot_is_tracked_through_and_left_out(cpu):
@@ -151,9 +150,10 @@ def test_a_short_detour_joins_the_map_that_it_returns_to(cpu):
     np.testing.assert_allclose(travel(result.maps[0].poses)[4], (190, 0), atol=1)
 
 
-def test_a_stray_first_frame_is_withdrawn(cpu):
-    _, result = run([limb(np.ones((SIZE, SIZE), bool)), *pan(3)], cpu)
-    assert len(result.maps) == 1 and result.statuses == (Status.LOST, *[Status.TRACKED] * 3)
+@pytest.mark.parametrize("count", [1, 4])
+def test_a_still_start_on_something_else_is_withdrawn(cpu, count):
+    _, result = run([limb(np.ones((SIZE, SIZE), bool))] * count + pan(9), cpu)
+    assert len(result.maps) == 1 and result.statuses == (Status.LOST,) * count + (Status.TRACKED,) * 9
 
 
 def test_going_over_old_ground_adds_no_keyframes(cpu):

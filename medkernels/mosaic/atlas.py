@@ -19,7 +19,7 @@ from medkernels.progress import Progress, silent
 
 TRIAL = -1  # the map of keyframes that have yet to show that they are worth a canvas
 DUPLICATE = 0.35  # of the keyframe spacing: of two linked keyframes this close, the newer stands for both
-ROUND_FRAMES = 25  # a round of upkeep is given this many frames, and one more for each keyframe
+ROUND_FRAMES = 25  # a round of upkeep is given this many frames, and three more for every two keyframes
 
 
 class Atlas:
@@ -96,7 +96,7 @@ class Atlas:
         self._prune(in_use)
         if self._stale - {TRIAL} and len(self.graph.keyframes) > 1:
             self._running = self._thread.submit(self._upkeep.run, self._round(final=False), silent)
-            self._frames_left = ROUND_FRAMES + len(self.graph.keyframes)
+            self._frames_left = ROUND_FRAMES + 3 * len(self.graph.keyframes) // 2
             self._mark_done()
 
     def collect(self, progress: Progress = silent) -> None:

@@ -69,7 +69,8 @@ class Detector:
 
 
 def matcher_for(operations: Operations, parameters: MosaicParameters, model: str) -> Matcher:
-    return make_matcher(_settings(parameters).capacity, MatchSettings(model=model), operations.stream)
+    settings = MatchSettings(model=model, trials=256 if model == "similarity" else 1024)
+    return make_matcher(_settings(parameters).capacity, settings, operations.stream)
 
 
 def view_matrix(estimate: Estimate, source: Features, target: Features, min_inliers: int) -> np.ndarray | None:

@@ -62,7 +62,7 @@ def estimate_lighting(graph: Graph) -> Lighting:
         return Lighting()
     own, other = np.concatenate([pairs, pairs[:, ::-1]]).T
     poses = graph.stacked(keys)
-    points = transform(np.linalg.inv(poses[other]) @ poses[own], CELL_CENTRES)
+    points = transform(np.linalg.inv(poses[other]) @ poses[own], CELL_CENTRES).astype(np.float32)
     logs = np.array([graph.keyframes[key].shot.log_colours for key in keys])
     values = np.concatenate([logs, np.broadcast_to(_BASIS, (len(keys), *_BASIS.shape))], axis=2, dtype=np.float32)
     differences = values[own] - sample_cells(values.reshape(-1, 5), points, other[:, None])
@@ -75,7 +75,7 @@ def estimate_lighting(graph: Graph) -> Lighting:
     )
     seen = (hue_change(differences) < FOREIGN_HUE)[..., None]
     differences = np.where(seen, differences, 0)
-    counts = np.maximum(seen.sum(axis=1), 1)
+    counts = np.maximum(seen.sum(axis=1, dtype=np.float32), 1)
     means = differences.sum(axis=1) / counts
     centred = ((differences - means[:, None]) * seen).reshape(-1, 5)
     products = centred[:, 3:].T @ centred

@@ -67,4 +67,4 @@ class Tracker(ABC):
 
     @abstractmethod
     def finish(self, progress: Progress) -> tuple[dict[int, np.ndarray], dict[int, int]]:
-        """Bring the canvases up to date. Returns the pose and the map of each of the history's anchors."""
+        """Bring the canvases up to date. Returns the pose and the map of each anchor that is to be reported."""

@@ -109,9 +109,11 @@ class Mosaicker:
         """Close the last loops, adjust all poses and redraw. More frames may be added afterwards."""
         progress = progress or silent
         with self._lock, self._operations.active():
-            statuses, numbers, poses = self._maps.history.resolve(*self._tracker.finish(span(progress, 0, 0.9)))
+            anchor_poses, anchor_maps = self._tracker.finish(span(progress, 0, 0.9))
+            statuses, numbers, poses = self._maps.history.resolve(anchor_poses, anchor_maps)
             maps: list[MosaicMap] = []
-            for number, canvas in self._maps.canvases.items():
+            for number in sorted(set(anchor_maps.values())):
+                canvas = self._maps.canvases[number]
                 progress(0.9 + 0.1 * len(maps) / len(self._maps.canvases), "Reading the mosaic")
                 image, coverage, image_from_map = canvas.cropped(self._operations)
                 own = normalised(image_from_map @ canvas.map_from_units @ poses)

@@ -78,7 +78,11 @@ class KeyframeTracker(Tracker):
     def finish(self, progress: Progress) -> tuple[dict[int, np.ndarray], dict[int, int]]:
         self._mark_end()
         self._atlas.finish(progress)
-        return self._graph.poses, {key: number for key, number in self._graph.maps.items() if number != TRIAL}
+        # Only the first map can be a still view. Beside maps that move, it was a limb or a cap over the lens.
+        graph, shown = self._graph, list(self._maps.canvases)
+        extents = {number: graph.nearest(graph.poses[graph.members(number)[0]], number)[-1][0] for number in shown}
+        wanted = [number for number in shown if extents[number] > BASELINE] or shown
+        return graph.poses, {key: number for key, number in graph.maps.items() if number in wanted}
 
     def _locate(self, shot: Shot) -> tuple[Fix, Status]:
         fix = self._follow(shot)
