@@ -21,6 +21,8 @@ EXCLUDED = 255  # the class of a fixed voxel that takes no part
 HISTOGRAM_UNIT = 65536  # one voxel's weight in fixed point
 MASK_THRESHOLD = 0.4  # a shrunken mask keeps the voxels that it covers this much
 VARIANCE_FLOOR = 1e-4  # local contrast under 1% of the intensity window is mostly noise
+DETAIL_FLOOR = 4e-4  # and detail under 2% of it is not amplified further
+DETAIL_KNEE = 1.5  # standard deviations at which normalised detail starts to saturate
 FOLD_MARGIN = 0.1  # the penalty starts where the lattice is squeezed to this share of its volume
 POSE_BINS = 16  # the pose search has only a few thousand samples to fill its histogram
 DESCRIPTOR_BITS = 60
@@ -62,6 +64,12 @@ class Backend(Protocol):
 
     def filter(self, source: Array, band: Array, axis: int, target: Array) -> None:
         """Apply a band (see `splines`) along one axis."""
+
+    def squared_detail(self, image: Array, mean: Array, out: Array) -> None:
+        """(image - mean)^2."""
+
+    def enhance(self, image: Array, mean: Array, variance: Array, share: float, out: Array) -> None:
+        """Mix `share` of the normalised detail into the image; kernels/contrast.cu has the formula."""
 
     def classify(
         self, sampling: Sampling, fixed: Array, masks: tuple[Array | None, Array | None], bins: int, classes: Array

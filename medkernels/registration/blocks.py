@@ -11,38 +11,46 @@ import itertools
 import numpy as np
 
 from medkernels.registration import splines
-from medkernels.registration.backend import BLOCK, EXCLUDED, Backend, filtered
+from medkernels.registration.backend import BLOCK, Backend, filtered
+from medkernels.registration.images import Image
 from medkernels.registration.lattice import Lattice
-from medkernels.registration.similarity import Similarity
+from medkernels.registration.pyramid import Layer, Level
 
-T = dict(reach=0.2, blur=0.4, couple=(0.003, 0.01, 0.03, 0.1, 0.3, 1.0), gain=8.0, smooth=0.8, voxels=120_000)
+WIDTH, FLAT_WIDTH = 48, 96  # voxels across the finest level that is worth searching
+REACH = 0.2  # of the image's width
+NEIGHBOUR_WEIGHT = 0.7  # a block is too small to be recognised without the blocks around it
+COUPLINGS = (0.2, 0.6, 2, 6, 20, 60)  # bits for each squared voxel between a shift and its neighbours'
+SMOOTHING = 0.6  # blocks
 MAX_REACH = 9
 _UNUSED = np.uint64(1 << 63)
 _NEIGHBOURS = [sign * axis for axis in np.eye(3, dtype=int) for sign in (-1, 1)]
 _PAIRS = [(a, b) for a, b in itertools.combinations(_NEIGHBOURS, 2) if a @ b == 0]
 
 
-def propose(backend: Backend, similarity: Similarity, lattice: Lattice) -> np.ndarray:
-    """Coefficients for `lattice`, from a similarity that has just measured its affine pose."""
+def suits(level: Level, fixed: Image) -> bool:
+    """Whether a level is small enough to search."""
+    return fixed.width_mm / level.resolution_mm <= (FLAT_WIDTH if fixed.is_flat else WIDTH)
+
+
+def propose(backend: Backend, layer: Layer, moving: np.ndarray, used: np.ndarray, lattice: Lattice) -> np.ndarray:
+    """Coefficients for `lattice`. `moving` is already on the fixed `layer`'s grid, of which `used` voxels count."""
     from scipy import ndimage
 
-    layer = similarity.level.fixed
-    used = backend.download(similarity.classes) != EXCLUDED
-    fixed, moving = backend.download(layer.values), backend.download(similarity.samples)[..., 3]
-    steps = np.round(T["reach"] * lattice.fixed.width_mm / layer.spacing[::-1]).astype(int)
+    fixed = backend.download(layer.values)
+    steps = np.round(REACH * lattice.fixed.width_mm / layer.spacing[::-1]).astype(int)
     reach = tuple(int(min(r, MAX_REACH, n // 3)) for r, n in zip(steps, used.shape, strict=True))
     spare = [(0, -n % BLOCK) for n in used.shape]
     first = np.pad(np.where(used, _descriptors(fixed), _UNUSED), spare, constant_values=_UNUSED)
     second = np.pad(_descriptors(moving), [(r, r + e) for r, (_, e) in zip(reach, spare, strict=True)], mode="edge")
     costs = backend.block_costs(first, second, reach)
     blocks = costs.shape[:3]
-    costs = filtered(backend, costs, [splines.convolving(n, np.array([1, T["blur"]])) for n in blocks])
+    costs = filtered(backend, costs, [splines.convolving(n, np.array([1, NEIGHBOUR_WEIGHT])) for n in blocks])
     priors = np.zeros((*blocks, 4), np.float32)
-    for coupling in T["couple"]:
-        priors[..., 3] = coupling * T["gain"] * BLOCK**3 / 8
+    for coupling in COUPLINGS:
+        priors[..., 3] = coupling
         best = np.unravel_index(backend.best_shifts(costs, reach, priors), [2 * r + 1 for r in reach])
         shifts = np.stack(best[::-1], axis=-1) - np.float32(reach[::-1])
-        priors[..., :3] = ndimage.gaussian_filter(shifts, T["smooth"], mode="nearest", axes=(0, 1, 2))
+        priors[..., :3] = ndimage.gaussian_filter(shifts, SMOOTHING, mode="nearest", axes=(0, 1, 2))
     voxel = lattice.offsets_mm / layer.spacing + (np.array(layer.size) - 1) / 2
     where = np.moveaxis((voxel[..., ::-1] + 0.5) / BLOCK - 0.5, -1, 0)
     coefficients = np.zeros(lattice.shape, np.float32)

@@ -25,6 +25,7 @@ HISTOGRAM_VOXELS = 2**32 // backend.HISTOGRAM_UNIT
 _CONSTANTS = {
     "similarity": ("EXCLUDED", "HISTOGRAM_UNIT", "MASK_THRESHOLD"),
     "correlation": ("EXCLUDED", "HISTOGRAM_UNIT", "VARIANCE_FLOOR"),
+    "contrast": ("DETAIL_FLOOR", "DETAIL_KNEE"),
     "penalty": ("FOLD_MARGIN",),
     "search": ("POSE_BINS", "BLOCK", "DESCRIPTOR_BITS"),
 }
@@ -76,6 +77,12 @@ class CudaBackend:
         name, width = ("filter_floats", 1) if inner % 4 else ("filter_quads", 4)
         count, sizes = target.size // width, (band.shape[1] - 1, source.shape[axis], len(band), inner // width)
         self._each("filter", name, count, source, band, *sizes, count, target)
+
+    def squared_detail(self, image: Array, mean: Array, out: Array) -> None:
+        self._each("contrast", "squared_detail", image.size, image, mean, image.size, out)
+
+    def enhance(self, image: Array, mean: Array, variance: Array, share: float, out: Array) -> None:
+        self._each("contrast", "enhance", image.size, image, mean, variance, share, image.size, out)
 
     def classify(
         self, sampling: Sampling, fixed: Array, masks: tuple[Array | None, Array | None], bins: int, classes: Array

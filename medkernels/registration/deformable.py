@@ -11,7 +11,7 @@ from medkernels.registration.backend import Array
 from medkernels.registration.optimizers import RING, Trial
 from medkernels.registration.similarity import Similarity
 
-T = dict(bend=1.0, knee=0.02, fold=10.0, pre=0.4, power=0.0)
+T = dict(bend=2.0, knee=0.1, fold=3.0, pre=0.5, power=0.0)
 NODES_PER_PART, MAX_PARTS = 256, 256  # how sums over the nodes are shared out
 
 

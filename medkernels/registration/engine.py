@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from medkernels.parameters import changed
 from medkernels.progress import Progress, silent
 from medkernels.registration import poses, pyramid
 from medkernels.registration.backend import Backend, opened
-from medkernels.registration.doubts import doubts
+from medkernels.registration.doubts import doubts, idle
 from medkernels.registration.images import Image, host_volume, prepare
 from medkernels.registration.initial import Initial, read_initial
 from medkernels.registration.lattice import Lattice
@@ -23,6 +23,18 @@ from medkernels.registration.parameters import RegistrationParameters
 from medkernels.registration.result import Iteration, RegistrationResult, Report
 from medkernels.registration.stages import Stages
 from medkernels.registration.transform import Transform
+
+
+class _Plan(NamedTuple):
+    """The checked inputs, and the levels and lattice chosen for them."""
+
+    fixed: Image
+    moving: Image
+    ndim: int
+    initial: Initial | None
+    built: range
+    used: range
+    finest: Lattice | None
 
 
 def register(
@@ -62,17 +74,22 @@ def register(
     start = None if initial is None else read_initial(initial, pair[0], fixed.ndim)
     if start is not None and start.mapping is not None and parameters.model != "bspline":
         raise InputError(f"the initial transform is not linear, so the result cannot be {parameters.model}")
-    finest = Lattice.finest(pair[0], parameters) if parameters.model == "bspline" else None
+    built, used = pyramid.halvings_of(*pair, parameters)
+    finest = Lattice.finest(pair[0], parameters, used.start) if parameters.model == "bspline" else None
     device = select_device(device)
     with opened(device, monitor.heartbeat) as backend:
-        transform, findings = _solve(backend, *pair, fixed.ndim, start, finest, parameters, monitor)
+        transform, change, findings = _solve(
+            backend, _Plan(*pair, fixed.ndim, start, built, used, finest), parameters, monitor
+        )
         warped = Evaluator(backend, transform).warp(moving, fixed, parameters.interpolation)
+    warnings = doubts(findings, parameters.model, change, *pair, warped.array) + idle(parameters, initial is not None)
     report = Report(
         metric=parameters.metric,
         **findings,
         device=str(device),
         seconds=monitor.finish(),
         stage_seconds=monitor.stage_seconds,
+        warnings=tuple(warnings),
         history=tuple(monitor.history),
     )
     return RegistrationResult(
@@ -87,8 +104,8 @@ def register(
 
 
 def _stage_names(parameters: RegistrationParameters) -> list[str]:
-    before = ["rigid", "affine", "bspline"]
-    return [*before[: before.index(parameters.model) * parameters.prealign], parameters.model]
+    order = ["rigid", "affine", "bspline"]
+    return [*order[: order.index(parameters.model) if parameters.prealign else 0], parameters.model]
 
 
 def _shares(parameters: RegistrationParameters) -> dict[str, float]:
@@ -96,56 +113,49 @@ def _shares(parameters: RegistrationParameters) -> dict[str, float]:
     return {"prepare": 1, "search": 1, **stages, parameters.model: 15, "outputs": 1}
 
 
-def _solve(
-    backend: Backend,
-    fixed: Image,
-    moving: Image,
-    ndim: int,
-    initial: Initial | None,
-    finest: Lattice | None,
-    parameters: RegistrationParameters,
-    monitor: Monitor,
-) -> tuple[Transform, dict[str, Any]]:
-    """The transform, and what the report says of it."""
-    count = parameters.levels or pyramid.automatic_levels(fixed, moving)
-    levels = pyramid.build(backend, fixed, moving, count, parameters.skip_levels)
-    monitor.levels, monitor.iterations = len(levels), parameters.iterations
-    stages = Stages(backend, fixed, levels, parameters, monitor)
-
-    monitor.begin("search")
+def _seeds(fixed: Image, moving: Image, initial: Initial | None, start: str) -> tuple[list[np.ndarray], str]:
+    """The matrices to start from, of which more than one asks for a search; and words for where that is."""
+    headers, centers = np.eye(4), poses.shifted_by(moving.centre - fixed.centre)
     if initial is not None:
         seeds, where = [initial.matrix], "under the initial transform"
+    elif start == "headers":
+        seeds, where = [headers], "as their headers place them"
     else:
-        headers, centers = np.eye(4), poses.shifted_by(moving.centre - fixed.centre)
-        seeds = {"headers": [headers], "centers": [centers], "search": [headers, centers]}[parameters.start]
-        where = {"headers": "as their headers place them", "centers": "when centred"}.get(parameters.start, "anywhere")
-    seeds = [poses.onto_slice(seed, fixed, moving) for seed in seeds]
+        seeds, where = [centers] if start == "centers" else [headers, centers], "even when centred"
+    return [poses.onto_slice(seed, fixed, moving) for seed in seeds], where
+
+
+def _solve(
+    backend: Backend, plan: _Plan, parameters: RegistrationParameters, monitor: Monitor
+) -> tuple[Transform, np.ndarray, dict[str, Any]]:
+    """The transform, the matrix that the linear stages added, and the report's measurements."""
+    fixed, moving, ndim, initial, built, used, finest = plan
+    levels = pyramid.build(backend, fixed, moving, built, parameters)
+    monitor.begin("search")
+    seeds, where = _seeds(fixed, moving, initial, parameters.start)
+    matrix = poses.search(backend, levels, fixed, seeds) if len(seeds) > 1 else seeds[0]
+    stages, names, bent = Stages(backend, fixed, levels, matrix, parameters, monitor), _stage_names(parameters), None
     if initial is not None and initial.mapping is not None and finest is not None:
-        stages.start_from(seeds[0], finest, initial.coefficients(finest))
-        names = ["bspline"]
-    else:
-        stages.start_from(seeds[0])
-        names = _stage_names(parameters)
-    before = stages.measure(levels[-1])[0]
-    if len(seeds) > 1:
-        stages.start_from(poses.search(backend, levels, fixed, moving, seeds))
-    if np.isnan(before) and len(seeds) > 1:
-        before = stages.measure(levels[-1])[0]
-    if np.isnan(before):
+        names, bent = ["bspline"], initial.coefficients(finest)
+        stages.lattice, stages.coefficients = finest, backend.upload(bent.copy())
+    if not stages.overlaps():
         masked = "" if fixed.mask is None and moving.mask is None else ", within their masks and finite voxels,"
         raise InputError(f"the images{masked} do not overlap {where}")
 
     for name in names:
         monitor.begin(name)
         if name == "bspline" and finest is not None:
-            stages.deform(finest)
+            stages.deform(finest, used)
         else:
-            stages.align(name)
+            stages.align(name, used)
 
-    monitor.begin("outputs")
     transform, extremes = stages.finished(ndim)
-    after, overlap = stages.measure(levels[-1])
+    monitor.begin("outputs")
+    after, overlap = stages.measure(stages.matrix, stages.coefficients)
     if not overlap:
         raise InputError("the images lost all overlap while being aligned: give an initial transform")
+    start = backend.zeros(stages.lattice.shape) if bent is None else backend.upload(bent)
+    measures = (stages.measure(seed, start) for seed in (seeds[0], matrix))
+    before = next((metric for metric, share in measures if share > overlap / 4), 0.0)
     findings = {"metric_before": before, "metric_after": after, "overlap": overlap, **extremes._asdict()}
-    return transform, {**findings, "warnings": doubts(stages, levels, fixed, moving, findings)}
+    return transform, np.linalg.inv(matrix) @ stages.matrix, findings

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import math
 from typing import Any
 
 import numpy as np
 
 from medkernels.errors import InputError
+from medkernels.resample import resample
 from medkernels.volume import Volume, as_volume
 
 MAX_VOXELS = 2**30  # keeps voxel numbers within 32 bits, padding included
@@ -29,6 +31,11 @@ class Image:
     @property
     def is_flat(self) -> bool:
         return self.volume.shape[0] == 1
+
+    @functools.cached_property
+    def share(self) -> float:
+        """Of the voxels, those that may take part."""
+        return 1.0 if self.mask is None else np.count_nonzero(self.mask) / self.mask.size
 
     @property
     def extent_mm(self) -> np.ndarray:
@@ -59,7 +66,7 @@ def host_volume(image: Any, name: str, like: Volume | None = None) -> Volume:
             " along an axis"
         )
     if not isinstance(volume.array, np.ndarray):
-        raise InputError(f"{name} is on the GPU: registration takes host arrays")
+        raise InputError(f"{name} is on the GPU: copy it to the host first, as with cupy.asnumpy")
     return volume
 
 
@@ -119,17 +126,11 @@ def _slice_last(volume: Volume) -> Volume:
 
 
 def _on_grid(mask: Volume, image: Volume, role: str) -> np.ndarray:
-    if mask.ndim != image.ndim:
-        raise InputError(f"the {role} mask is {mask.ndim}D, but its image is {image.ndim}D")
     inside = (mask.array != 0) & (mask.array == mask.array)
     if not inside.any():
         raise InputError(f"the {role} mask is empty")
     if not mask.same_grid(image):
-        from scipy import ndimage
-
-        matrix = (np.linalg.inv(mask.lps_from_index) @ image.lps_from_index)[:-1]
-        turn, shift = matrix[::-1, -2::-1], matrix[::-1, -1]
-        inside = ndimage.affine_transform(inside, turn, shift, image.shape, order=0, mode="grid-constant")
+        inside = resample(mask.with_array(inside), image, nearest=True).array != 0
         if not inside.any():
             raise InputError(f"the {role} mask lies outside the {role} image")
     return inside
@@ -159,15 +160,20 @@ def _sorted_sample(array: np.ndarray, inside: np.ndarray | None) -> np.ndarray:
 def _is_padded(values: np.ndarray) -> bool:
     """Whether the least value is a negative filler far below a real image, like -3024 around a CT."""
     rest = values[values > values[0]]
-    low, high = rest[int(WINDOW_TAIL * len(rest))], rest[int((1 - WINDOW_TAIL) * len(rest))]
+    low, high = rest[int(WINDOW_TAIL * len(rest))], rest[int(0.99 * len(rest))]
     return values[0] < 0 and low - values[0] > 0.3 * (high - low) and np.count_nonzero(np.diff(rest)) > 100
 
 
 def _window(values: np.ndarray) -> tuple[float, float]:
-    """The range of the voxels between the extremes, which are often background or saturation, plus a margin."""
+    """The range of the voxels between the extremes, which are often background or saturation, plus margins."""
     rest = values[(values > values[0]) & (values < values[-1])]
-    if not rest.size:
+    if not rest.size or rest[0] == rest[-1]:
         return values[0], values[-1]
-    low, high = rest[int(WINDOW_TAIL * len(rest))], rest[int((1 - WINDOW_TAIL) * len(rest))]
-    margin = 0.05 * (high - low) if high > low else math.inf
-    return max(values[0], low - margin), min(values[-1], high + margin)
+    low, lower, upper, high = np.quantile(rest, [WINDOW_TAIL, 0.01, 0.99, 1 - WINDOW_TAIL])
+    if upper > lower:
+        low, high = max(low, lower - 2 * (upper - lower)), min(high, upper + 2 * (upper - lower))
+    if high <= low:
+        return values[0], values[-1]
+    # A common extreme is a region of its own, and must keep its contrast with the rest.
+    below, above = (0.25 if np.mean(values == end) > WINDOW_TAIL else 0.05 for end in (values[0], values[-1]))
+    return max(values[0], low - below * (high - low)), min(values[-1], high + above * (high - low))

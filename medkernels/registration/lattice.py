@@ -15,7 +15,8 @@ from medkernels.registration.parameters import RegistrationParameters
 from medkernels.volume import Volume
 
 MAX_NODES = 2**23
-AUTOMATIC_VOXELS = 5.0
+MAX_FADE = 24
+T = dict(cells=28, gv=4.0)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,16 +34,16 @@ class Lattice:
         return cls(fixed, spacing, (nx, ny, 1 if fixed.is_flat else nz))
 
     @classmethod
-    def finest(cls, fixed: Image, parameters: RegistrationParameters) -> Lattice:
-        """The lattice that the parameters ask for."""
-        voxel = fixed.volume.spacing
+    def finest(cls, fixed: Image, parameters: RegistrationParameters, halvings: int) -> Lattice:
+        """The lattice that the parameters ask for, when the last level is after so many halvings."""
         if parameters.grid_spacing is not None:
             spacing = np.full(3, parameters.grid_spacing)
         elif parameters.grid_voxels is not None:
-            spacing = parameters.grid_voxels * voxel
+            spacing = parameters.grid_voxels * fixed.volume.spacing
         else:
-            volume_share = math.prod(fixed.volume.shape) / AUTOMATIC_VOXELS**3 / (MAX_NODES / 4)
-            spacing = np.full(3, AUTOMATIC_VOXELS * fixed.voxel_mm * max(1, volume_share ** (1 / 3)))
+            voxels = min(max(fixed.width_mm / fixed.voxel_mm / T["cells"], 2.5), T["gv"]) * 2**halvings
+            voxels = max(voxels, (math.prod(fixed.volume.shape) / (MAX_NODES / 4)) ** (1 / (2 if fixed.is_flat else 3)))
+            spacing = np.full(3, voxels * fixed.voxel_mm)
         lattice = cls.covering(fixed, spacing)
         if (nodes := math.prod(lattice.size)) > MAX_NODES:
             raise InputError(f"the grid would have {nodes:,} control points, over the limit of {MAX_NODES:,}: widen it")
@@ -76,23 +77,17 @@ class Lattice:
 
         Extra nodes fade the displacement out gently beyond the image, so the map stays continuous and invertible.
         """
-        values = coefficients[..., :3].astype(np.float64)
-        if self.fixed.is_flat and ndim == 3:
-            values = np.repeat(values, 5, axis=0)
-        faces = [np.abs(np.take(values, [0, -1], axis)).max() for axis in (2, 1, 0)]
+        values = np.repeat(coefficients, 5, axis=0) if self.fixed.is_flat and ndim == 3 else coefficients
         first = -(np.array(values.shape[2::-1]) - 1) / 2
-        ramps = []
+        faces = [np.abs(np.take(values, [0, -1], axis)).max() for axis in (2, 1, 0)]
         for axis in range(ndim):
-            fade = min(math.ceil(3 * faces[axis] / self.spacing[axis]), 24)
-            ramp = np.append(np.zeros(3), np.arange(1, fade + 1) / (fade + 1))
-            ramps.append(np.concatenate([ramp, np.ones(values.shape[2 - axis]), ramp[::-1]]))
-            first[axis] -= len(ramp)
-        values = values @ self.fixed.volume.direction.T
-        for axis, ramp in enumerate(ramps):
-            nodes = values.shape[2 - axis]
-            values = values.take((np.arange(len(ramp)) - (len(ramp) - nodes) // 2).clip(0, nodes - 1), 2 - axis)
-            values *= ramp.reshape(-1, *[1] * (axis + 1))
+            fade = min(math.ceil(3 * faces[axis] / self.spacing[axis]), MAX_FADE)
+            ramp = np.float32([0, 0, *np.arange(fade + 1) / (fade + 1)]).reshape(-1, 1, 1, 1)
+            along = np.moveaxis(values, 2 - axis, 0)
+            wider = np.empty([n + 2 * len(ramp) * (k == 2 - axis) for k, n in enumerate(values.shape)], np.float32)
+            np.concatenate([ramp * along[0], along, ramp[::-1] * along[-1]], out=np.moveaxis(wider, 2 - axis, 0))
+            values, first[axis] = wider, first[axis] - len(ramp)
         direction = self.fixed.volume.direction
         origin = self.fixed.centre + direction @ (first * self.spacing)
-        array = values if ndim == 3 else values[0, ..., :2]
+        array = (values.reshape(-1, 4)[:, :ndim] @ direction[:ndim, :ndim].T).reshape(*values.shape[3 - ndim : 3], ndim)
         return Volume(array, self.spacing[:ndim], origin[:ndim], direction[:ndim, :ndim], is_vector=True)

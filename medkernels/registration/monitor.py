@@ -29,7 +29,7 @@ class Monitor:
         self._stage, self._message = "", ""
         self._done = self._fraction = 0.0
         self._started = self._stage_started = self._reported = time.perf_counter()
-        self.levels, self.iterations = 1, 1
+        self._level = self._levels = 1
         self.history: list[Iteration] = []
         self.stage_seconds: dict[str, float] = {}
 
@@ -38,16 +38,20 @@ class Monitor:
         self._stage, self._message, self._fraction = stage, MESSAGES[stage], self._done
         self.heartbeat()
 
-    def record(self, stage: str, level: int, iteration: int, metric: float) -> None:
-        step = Iteration(stage, level, iteration, metric)
+    def begin_level(self, number: int, count: int) -> None:
+        self._level, self._levels = number, count
+        self._message = f"{MESSAGES[self._stage]}, level {number} of {count}"
+        self.heartbeat()
+
+    def record(self, iteration: int, most: int, metric: float) -> None:
+        step = Iteration(self._stage, self._level, iteration, metric)
         self.history.append(step)
         if self._on_iteration is not None:
             self._on_iteration(step)
         # Each level takes about three times as long as the one before.
-        within = (3 ** (level - 1) * (1 + 2 * iteration / self.iterations) - 1) / (3**self.levels - 1)
-        self._fraction = max(self._fraction, self._done + within * self._shares[stage])
-        if iteration == 0 or time.perf_counter() - self._reported > PROGRESS_INTERVAL:
-            self._message = f"{MESSAGES[stage]}, level {level} of {self.levels}"
+        within = (3 ** (self._level - 1) * (1 + 2 * iteration / most) - 1) / (3**self._levels - 1)
+        self._fraction = max(self._fraction, self._done + within * self._shares[self._stage])
+        if time.perf_counter() - self._reported > PROGRESS_INTERVAL:
             self.heartbeat()
 
     def heartbeat(self) -> None:

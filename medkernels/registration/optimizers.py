@@ -17,6 +17,8 @@ PATIENCE = 5
 SUFFICIENT_DECREASE = 1e-4
 BACKTRACKS = 5
 GROWTH, SHRINKAGE = 1.25, 0.5  # of the feedback step
+_DIFFERENCES = np.roll(np.eye(RING), 1, axis=0) - np.eye(RING)  # column k is point k + 1 less point k
+_UPPER = np.triu(np.ones((RING, RING)))
 
 
 class Trial(NamedTuple):
@@ -108,17 +110,16 @@ class Descent:
 
 
 def _two_loops(table: np.ndarray, pairs: list[int], here: int) -> np.ndarray:
-    """The L-BFGS step, with every vector written as weights of the rows."""
+    """The L-BFGS step, with every vector written as weights of the rows. Each loop is a triangular solve."""
     starts = np.array(pairs)
-    ends = (starts + 1) % RING
-    changes = table[:, ends] - table[:, starts]
+    differences = _DIFFERENCES[:, starts]
+    changes = table @ differences
     curvatures = changes[starts]
-    upper = np.triu(curvatures)
-    alphas = np.linalg.solve(upper, table[starts, here])
+    inverse = np.linalg.inv(curvatures * _UPPER[: len(pairs), : len(pairs)])
+    alphas = inverse @ table[starts, here]
     weights = np.zeros(2 * RING)
-    weights[RING + here] = 1
-    weights[RING + ends] -= alphas
-    weights[RING + starts] += alphas
-    weights *= curvatures[-1, -1] / (changes[RING + ends[-1], -1] - changes[RING + starts[-1], -1])
-    weights[starts] += np.linalg.solve(upper.T, curvatures.diagonal() * alphas - weights @ changes)
-    return -weights
+    weights[RING:] = differences @ alphas
+    weights[RING + here] -= 1
+    weights *= curvatures[-1, -1] / (differences[:, -1] @ changes[RING:, -1])
+    weights[starts] = -(curvatures.diagonal() * alphas + weights @ changes) @ inverse
+    return weights

@@ -8,7 +8,7 @@ import numpy as np
 
 from medkernels.errors import InputError
 from medkernels.registration import splines
-from medkernels.registration.backend import Backend, filtered
+from medkernels.registration.backend import Array, Backend, filtered
 from medkernels.registration.images import as_3d, computable
 from medkernels.registration.parameters import INTERPOLATIONS
 from medkernels.registration.transform import Transform
@@ -32,7 +32,8 @@ class Evaluator:
             self._lps_from_node = grid.lps_from_index
             in_nodes = np.zeros((3, 4), np.float32)
             in_nodes[:, :3] = np.linalg.inv(self._lps_from_node[:3, :3]).T
-            self._spline = backend.upload(grid.array.astype(np.float32) @ in_nodes)
+            values = grid.array.reshape(-1, 3).astype(np.float32) @ in_nodes
+            self._spline = backend.upload(values.reshape(*grid.shape, 4))
 
     def warp(self, image: Volume, grid: Volume, interpolation: str, outside: float = 0) -> Volume:
         """`image` on `grid`, in its own type. Integers are rounded."""
@@ -81,7 +82,7 @@ class Evaluator:
         before: np.ndarray,
         of_point: np.ndarray,
         of_shift: np.ndarray,
-        image: object = None,
+        image: Array = None,
         outside: float = 0,
     ) -> np.ndarray:
         """For each LPS point p of `grid`, the job works on `of_point @ p + of_shift @ u(before @ p)`."""
@@ -90,5 +91,5 @@ class Evaluator:
         geometry[:4, :3] = (np.linalg.inv(self._lps_from_node) @ before @ grid.lps_from_index)[:3].T
         geometry[4:8, :3] = (of_point @ grid.lps_from_index)[:3].T
         geometry[8:11, :3] = (of_shift[:3, :3] @ self._lps_from_node[:3, :3]).T
-        geometry[11, :2] = np.linalg.det(self._matrix), outside
+        geometry[11, :2] = abs(np.linalg.det(self._matrix)), outside
         return self._backend.map_voxels(job, grid.shape, geometry, self._spline, image)

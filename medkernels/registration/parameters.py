@@ -29,6 +29,8 @@ PRESETS: Mapping[str, Mapping[str, Any]] = MappingProxyType(
             "smoothness": 0.0,
             "bins": 32,
             "local_search": False,
+            "local_contrast": 0.0,
+            "denoise": False,
         },
     }
 )
@@ -63,12 +65,16 @@ class RegistrationParameters:
     prevent_folding: bool = parameter(True, "Keep the Jacobian determinant positive")
     levels: int | None = parameter(None, "Resolutions, each twice as fine as the last", kind=int, range=(1, 8))
     skip_levels: int = parameter(0, "Finest resolutions to leave out, for speed", range=(0, 4))
-    iterations: int = parameter(60, "Most iterations at each resolution", range=(1, 10000))
-    tolerance: float = parameter(1e-4, "A level ends when five iterations gain less than this", range=(0, 1))
+    iterations: int = parameter(40, "Most iterations at each resolution", range=(1, 10000))
+    tolerance: float = parameter(3e-4, "A level ends when five iterations gain less than this", range=(0, 1))
     optimizer: str = parameter(
         "lbfgs", "L-BFGS, or gradient descent with a feedback step, for the B-spline", choices=("lbfgs", "feedback")
     )
-    bins: int = parameter(64, "Histogram bins for each image, for mi and nmi", range=(8, 96))
+    bins: int = parameter(40, "Most histogram bins for each image, for mi and nmi", range=(8, 96))
+    local_contrast: float = parameter(
+        0.3, "Share of locally normalised detail mixed into both images; 0 compares plain intensities", range=(0, 1)
+    )
+    denoise: bool = parameter(True, "Blur the moving image slightly, or its noise draws voxels between its own")
     window_radius: int = parameter(2, "Half the width of the window of lcc", unit="voxels", range=(1, 16))
     interpolation: str = parameter(
         "linear", "How the warped image is sampled; nearest for label maps", choices=INTERPOLATIONS

@@ -17,7 +17,6 @@ TURN = np.radians(32)
 FINALISTS, ROUNDS = 20, 14
 LEAST_OVERLAP = 0.15
 SEED_ADVANTAGE = 1.03  # between look-alike poses, as in a symmetric object, the headers or the centres win
-T = dict(power=0.5)
 
 
 def shifted_by(shift: np.ndarray) -> np.ndarray:
@@ -44,9 +43,9 @@ def onto_slice(matrix: np.ndarray, fixed: Image, moving: Image) -> np.ndarray:
     return shifted_by(centre + wanted * (wanted @ (moving.centre - centre))) @ turn @ shifted_by(-centre) @ matrix
 
 
-def search(backend: Backend, levels: list[Level], fixed: Image, moving: Image, seeds: list[np.ndarray]) -> np.ndarray:
+def search(backend: Backend, levels: list[Level], fixed: Image, seeds: list[np.ndarray]) -> np.ndarray:
     """The best rigid matrix. `seeds` compete with the survey's finalists; the first gives the turn to search around."""
-    for level in levels:
+    for level in (level for level in levels if level.moving.values is not None):
         small, large = _download(backend, level.fixed), _download(backend, level.moving)
         sizes = [np.isfinite(layer.values).sum() for layer in (small, large)]
         if min(sizes) >= SURVEY_POINTS:
@@ -149,4 +148,4 @@ class _Search:
         chance = np.expm1(first) * np.expm1(second).clip(0, POSE_BINS) / (2 * np.maximum(inside, 1))
         overlap = inside / len(points)
         shared = (first + second - joint - chance) / (first + second + 1)
-        return np.where(overlap >= LEAST_OVERLAP, shared * overlap ** T["power"], 0).reshape(shape)
+        return np.where(overlap >= LEAST_OVERLAP, shared * np.sqrt(overlap), 0).reshape(shape)

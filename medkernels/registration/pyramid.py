@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -10,22 +11,22 @@ import numpy as np
 from medkernels.registration import splines
 from medkernels.registration.backend import Array, Backend, filtered
 from medkernels.registration.images import Image
+from medkernels.registration.parameters import RegistrationParameters
 
 COARSEST_WIDTH = 14  # voxels; fewer leave too little structure to align
+T = dict(sigma=2.0, mblur=0.1)
+SEARCH_VOXELS = 4_000_000  # the pose search has no use for a larger moving layer
 LEAST_SHRINK = 1.3  # a smaller ratio blurs more than it saves
 
 
 class Layer(NamedTuple):
-    """One image at one resolution, over its whole extent. `values` run from 0 to 1."""
+    """One image at one resolution, over its whole extent. `values` run from 0 to 1, or are None once dropped."""
 
     values: Array
     mask: Array | None
+    size: tuple[int, ...]
     spacing: np.ndarray
     lps_from_index: np.ndarray
-
-    @property
-    def size(self) -> tuple[int, ...]:
-        return self.values.shape[::-1]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,24 +40,36 @@ class Level:
     spline: Array
 
 
-def automatic_levels(fixed: Image, moving: Image) -> int:
-    """As many as keep the smaller image recognisable."""
+def halvings_of(fixed: Image, moving: Image, parameters: RegistrationParameters) -> tuple[range, range]:
+    """The levels to build, and those of them that the last stage uses. The coarsest is kept however many are skipped."""
     width = min(fixed.width_mm, moving.width_mm) / _finest_mm(fixed)
-    return 1 + max(0, int(np.log2(width / (COARSEST_WIDTH * (2 if fixed.is_flat else 1)))))
+    automatic = 1 + max(0, int(np.log2(width / (COARSEST_WIDTH * (2 if fixed.is_flat else 1)))))
+    count = parameters.levels or automatic
+    first = min(parameters.skip_levels, count - 1)
+    return range(first, max(count, automatic)), range(first, count)
 
 
-def build(backend: Backend, fixed: Image, moving: Image, count: int, skipped: int) -> list[Level]:
-    """`count` levels, coarsest first, less the `skipped` finest. The coarsest is always kept."""
+def build(
+    backend: Backend, fixed: Image, moving: Image, wanted: range, parameters: RegistrationParameters
+) -> list[Level]:
+    """The `wanted` levels, coarsest first."""
     fixed_layer, moving_layer = _layer(backend, fixed), _layer(backend, moving)
     levels = []
-    for halvings in range(count):
+    for halvings in range(wanted.stop):
         resolution = _finest_mm(fixed) * 2**halvings
         if halvings:
             fixed_layer = _shrunk(backend, fixed_layer, resolution)
+        # At the last level, detail finer than the fixed voxels still helps to place them.
         moving_layer = _shrunk(backend, moving_layer, resolution if halvings else resolution / 2)
-        if halvings >= min(skipped, count - 1):
-            spline = filtered(backend, moving_layer.values, [splines.prefiltering(n) for n in moving_layer.size[::-1]])
-            levels.append(Level(halvings, resolution, fixed_layer, moving_layer, spline))
+        if halvings not in wanted:
+            continue
+        first = _enhanced(backend, fixed_layer, resolution, parameters.local_contrast)
+        second = _enhanced(backend, moving_layer, resolution, parameters.local_contrast)
+        blur = T["mblur"] if parameters.denoise and halvings == wanted.start else 0
+        spline = filtered(backend, second.values, [splines.prefiltering(n, blur) for n in second.size[::-1]])
+        if math.prod(second.size) > SEARCH_VOXELS and halvings != wanted[-1]:
+            second = second._replace(values=None)
+        levels.append(Level(halvings, resolution, first, second, spline))
     return levels[::-1]
 
 
@@ -68,7 +81,7 @@ def _finest_mm(fixed: Image) -> float:
 def _layer(backend: Backend, image: Image) -> Layer:
     values = backend.rescale(image.volume.array, image.low, image.high)
     mask = None if image.mask is None else backend.rescale(image.mask.view(np.uint8), 0, 1)
-    return Layer(values, mask, image.volume.spacing, image.volume.lps_from_index)
+    return Layer(values, mask, image.volume.size, image.volume.spacing, image.volume.lps_from_index)
 
 
 def _shrunk(backend: Backend, layer: Layer, resolution_mm: float) -> Layer:
@@ -80,4 +93,19 @@ def _shrunk(backend: Backend, layer: Layer, resolution_mm: float) -> Layer:
     larger_from_smaller = np.diag([*ratio, 1])
     larger_from_smaller[:3, 3] = (ratio - 1) / 2
     values, mask = (None if array is None else filtered(backend, array, bands) for array in (layer.values, layer.mask))
-    return Layer(values, mask, layer.spacing * ratio, layer.lps_from_index @ larger_from_smaller)
+    return Layer(
+        values, mask, tuple(smaller.tolist()), layer.spacing * ratio, layer.lps_from_index @ larger_from_smaller
+    )
+
+
+def _enhanced(backend: Backend, layer: Layer, resolution_mm: float, share: float) -> Layer:
+    """Mix in the detail divided by its local strength. Faint vessels then count beside bright fat, and shading less."""
+    if not share:
+        return layer
+    sigmas = T["sigma"] * resolution_mm / layer.spacing[::-1]
+    blurs = [splines.blurring(n, sigma) for n, sigma in zip(layer.values.shape, sigmas, strict=True)]
+    mean = filtered(backend, layer.values, blurs)
+    result = backend.empty(mean.shape)
+    backend.squared_detail(layer.values, mean, result)
+    backend.enhance(layer.values, mean, filtered(backend, result, blurs), share, result)
+    return layer._replace(values=result)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from medkernels.registration import splines
-from medkernels.registration.backend import HISTOGRAM_UNIT, Array, Backend, Sampling
+from medkernels.registration.backend import EXCLUDED, HISTOGRAM_UNIT, Array, Backend, Sampling
 from medkernels.registration.lattice import Lattice
 from medkernels.registration.parameters import RegistrationParameters
 from medkernels.registration.pyramid import Level
@@ -35,8 +35,12 @@ class Similarity:
         cell_starts = backend.upload(np.searchsorted(along_x[:, 0], np.arange(nx + 1)).astype(np.int32))
         rows = backend.empty((*shape[:2], nx, 4))
         self._sampling = Sampling(rows, backend.upload(along_x), cell_starts, np.zeros((8, 4), np.float32))
-        self.classes, self.samples = backend.empty(shape, np.uint8), backend.zeros((*shape, 4))
-        self._measure = (_Correlation if parameters.metric == "lcc" else _Information)(backend, level, parameters)
+        self.classes, self._samples = backend.empty(shape, np.uint8), backend.zeros((*shape, 4))
+        self._measure: _Correlation | _Information = (
+            _Correlation(backend, level, parameters.window_radius)
+            if parameters.metric == "lcc"
+            else _Information(backend, level, parameters, self.classes.size * lattice.fixed.share)
+        )
 
     @property
     def metric(self) -> float:
@@ -62,9 +66,9 @@ class Similarity:
     def enqueue(self, coefficients: Array, gradient: Array | None) -> None:
         """Measure, and write the cost's gradient if there is a place for it."""
         self._expand(coefficients)
-        bins, slopes = self._measure.enqueue(self._sampling, self.classes, self.samples, -self.gain / self.count)
+        bins, slopes = self._measure.enqueue(self._sampling, self.classes, self._samples, -self.gain / self.count)
         if gradient is not None:
-            self.backend.pull(self._sampling, self.classes, self.samples, bins, slopes)
+            self.backend.pull(self._sampling, self.classes, self._samples, bins, slopes)
             self.backend.filter(self._sampling.rows, self._back_y, 1, self._planes)
             self.backend.filter(self._planes, self._back_z, 0, gradient)
 
@@ -75,6 +79,13 @@ class Similarity:
         self.backend.repeatable(lambda: self.enqueue(coefficients, None))()
         return self.metric
 
+    def moving_image(self, matrix: np.ndarray, coefficients: Array) -> tuple[np.ndarray, np.ndarray]:
+        """The moving image on the whole fixed level, edges repeated; and which voxels would take part."""
+        self.freeze(matrix, coefficients)
+        everywhere = self.backend.zeros(self.classes.shape, np.uint8)
+        self.backend.sample(self._sampling, self.level.spline, everywhere, 0, self._samples, None)
+        return self.backend.download(self._samples)[..., 3], self.backend.download(self.classes) != EXCLUDED
+
     def _expand(self, coefficients: Array) -> None:
         self.backend.filter(coefficients, self._along_z, 0, self._planes)
         self.backend.filter(self._planes, self._along_y, 1, self._sampling.rows)
@@ -83,9 +94,9 @@ class Similarity:
 class _Information:
     """Mattes's mutual information: a box window for the fixed image, and a cubic one for the moving image."""
 
-    def __init__(self, backend: Backend, level: Level, parameters: RegistrationParameters) -> None:
+    def __init__(self, backend: Backend, level: Level, parameters: RegistrationParameters, voxels: float) -> None:
         self._backend, self._spline, self._normalized = backend, level.spline, parameters.metric == "nmi"
-        self.bins = min(parameters.bins, max(16, int(np.sqrt(level.fixed.values.size / VOXELS_PER_BIN_PAIR))))
+        self.bins = min(parameters.bins, max(16, int(np.sqrt(voxels / VOXELS_PER_BIN_PAIR))))
         self._histogram = backend.zeros((self.bins, self.bins), np.int64)
         self._slopes = backend.zeros((self.bins, self.bins, 4))
         self._value = backend.mailbox((1,), np.float64)
@@ -110,10 +121,10 @@ class _Correlation:
 
     bins = 1
 
-    def __init__(self, backend: Backend, level: Level, parameters: RegistrationParameters) -> None:
+    def __init__(self, backend: Backend, level: Level, radius: int) -> None:
         self._backend, self._level = backend, level
         shape = level.fixed.values.shape
-        self._boxes = [backend.upload(splines.convolving(n, np.ones(parameters.window_radius + 1))) for n in shape]
+        self._boxes = [backend.upload(splines.convolving(n, np.ones(radius + 1))) for n in shape]
         self._fixed_sums, self._first, self._second = (backend.empty((3, *shape)) for _ in range(3))
         self._total, self._value = backend.empty((1,), np.int64), backend.mailbox((1,), np.int64)
 

@@ -45,21 +45,32 @@ def evaluation(positions: np.ndarray, nodes: int) -> np.ndarray:
     return np.concatenate([cell[:, None] - 1, cubic_weights(positions - cell)], axis=1, dtype=np.float32)
 
 
-def shrinking(size: int, smaller: int) -> np.ndarray:
-    """Resamples to fewer voxels over the same extent, so that the blur stays at half a voxel."""
-    ratio = size / smaller
-    sigma = max(0.5 * np.sqrt(ratio**2 - 1), 0.55)  # a narrower Gaussian would shift voxels towards the old ones
-    centres = (np.arange(smaller) + 0.5) * ratio - 0.5
-    radius = int(np.ceil(2.8 * sigma))
-    inputs = np.floor(centres).astype(int)[:, None] + np.arange(1 - radius, radius + 1)
+def _gaussian(size: int, centres: np.ndarray, sigma: float) -> np.ndarray:
+    radius = int(np.ceil(2.5 * sigma))
+    inputs = np.floor(centres).astype(int)[:, None] + np.arange(-radius, radius + 1 + (centres % 1).any())
     weights = np.exp(-0.5 * ((inputs - centres[:, None]) / sigma) ** 2)
     return band(inputs.clip(0, size - 1), weights / weights.sum(axis=1, keepdims=True), size)
 
 
-def prefiltering(size: int) -> np.ndarray:
-    """Turns voxels into the spline coefficients -1 to size + 1, mirrored about the end voxels."""
+def blurring(size: int, sigma: float) -> np.ndarray:
+    """A Gaussian of `sigma` voxels; the end voxels repeat."""
+    return _gaussian(size, np.arange(size), sigma)
+
+
+def shrinking(size: int, smaller: int) -> np.ndarray:
+    """Resamples to fewer voxels over the same extent, so that the blur stays at half a voxel."""
+    ratio = size / smaller
+    sigma = max(0.5 * np.sqrt(ratio**2 - 1), 0.55)  # a narrower Gaussian would shift voxels towards the old ones
+    return _gaussian(size, (np.arange(smaller) + 0.5) * ratio - 0.5, sigma)
+
+
+def prefiltering(size: int, blur: float = 0) -> np.ndarray:
+    """Turns voxels into the spline coefficients -1 to size + 1, mirrored about the end voxels.
+
+    With `blur`, the spline passes through the voxels after each has taken that share from either neighbour.
+    """
     offsets = np.arange(-PREFILTER_RADIUS, PREFILTER_RADIUS + 1)
-    weights = PREFILTER_POLE ** np.abs(offsets)
+    weights = np.convolve(PREFILTER_POLE ** np.abs(offsets), [blur, 1 - 2 * blur, blur], "same")
     period = max(2 * size - 2, 1)
     inputs = (np.arange(-1, size + 2)[:, None] + offsets) % period
     return band(np.minimum(inputs, period - inputs), weights / weights.sum(), size)

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
-
 import numpy as np
 
 from medkernels.registration import blocks, splines
@@ -13,7 +11,7 @@ from medkernels.registration.images import Image
 from medkernels.registration.lattice import Lattice
 from medkernels.registration.linear import LinearProblem
 from medkernels.registration.monitor import Monitor
-from medkernels.registration.optimizers import Descent
+from medkernels.registration.optimizers import Descent, Problem
 from medkernels.registration.outputs import Evaluator, Extremes
 from medkernels.registration.parameters import RegistrationParameters
 from medkernels.registration.pyramid import Level
@@ -24,26 +22,28 @@ LEAST_VOXELS = 200  # a coarse level with fewer voxels in play is skipped
 PREALIGN_VOXELS = 300_000  # a linear stage that only prepares another stops at levels of this size
 LEAST_JACOBIAN = 0.02
 FIRST_STEP = 0.5  # voxels of the level
-T = dict(verbose=0, force=None, lag=0)
+UNFOLDING = (10.0, 100.0)  # times the folding penalty, in the short runs that remove a fold
+UNFOLDING_ITERATIONS = 15
 
 
 class Stages:
     """Each stage improves `matrix`, or `coefficients` on `lattice`."""
 
     def __init__(
-        self, backend: Backend, fixed: Image, levels: list[Level], parameters: RegistrationParameters, monitor: Monitor
+        self,
+        backend: Backend,
+        fixed: Image,
+        levels: list[Level],
+        matrix: np.ndarray,
+        parameters: RegistrationParameters,
+        monitor: Monitor,
     ) -> None:
         self.backend, self._levels, self._parameters, self._monitor = backend, levels, parameters, monitor
         self._fixed, self._cell = fixed, Lattice.single_cell(fixed)
         self._still = backend.zeros(self._cell.shape)
         self._kept: dict[tuple[int, tuple[int, ...]], Similarity] = {}
-        self.matrix, self.lattice = np.eye(4), self._cell
+        self.matrix, self.lattice = matrix, self._cell
         self.coefficients: Array = self._still
-
-    def start_from(self, matrix: np.ndarray, lattice: Lattice | None = None, coefficients: Array = None) -> None:
-        self.matrix = matrix
-        if lattice is not None:
-            self.lattice, self.coefficients = lattice, self.backend.upload(coefficients)
 
     def similarity(self, level: Level, lattice: Lattice) -> Similarity:
         """Those of coarse levels serve several stages, so they are kept. Only one larger one exists at a time."""
@@ -53,75 +53,79 @@ class Stages:
             self._kept[key] = Similarity(self.backend, level, lattice, self._parameters)
         return self._kept[key]
 
-    def measure(self, level: Level) -> tuple[float, float]:
-        """The metric as things stand, and the share of the fixed image or its mask that overlaps."""
-        similarity = self.similarity(level, self.lattice)
-        metric, mask = similarity.measured(self.matrix, self.coefficients), self._fixed.mask
-        share = 1 if mask is None else np.count_nonzero(mask) / mask.size
-        return metric, min(1.0, similarity.count / similarity.classes.size / share)
+    def overlaps(self) -> bool:
+        """Whether any voxels take part as things stand."""
+        return any(self._freeze(level) for level in self._levels)
 
-    def align(self, stage: str) -> None:
-        """The "rigid" or "affine" stage."""
-        levels = self._levels
+    def measure(self, matrix: np.ndarray, coefficients: Array) -> tuple[float, float]:
+        """The metric at the finest level (NaN without overlap), and the share of the fixed voxels that overlap."""
+        similarity = self.similarity(self._levels[-1], self.lattice)
+        metric = similarity.measured(matrix, coefficients)
+        return metric, min(1.0, similarity.count / similarity.classes.size / self._fixed.share)
+
+    def align(self, stage: str, halvings: range) -> None:
+        """The "rigid" or "affine" stage. Only the last stage goes down to the finest level."""
+        levels = [level for level in self._levels if level.halvings in halvings]
         if stage != self._parameters.model:
-            levels = [level for level in levels[:-1] if level.fixed.values.size <= PREALIGN_VOXELS] or levels[:1]
-            levels = levels[:2] if stage == "rigid" else levels
-        for level in levels:
+            levels = [level for level in self._levels[:-1] if level.fixed.values.size <= PREALIGN_VOXELS]
+            levels = levels[: 2 if stage == "rigid" else None] or self._levels[:1]
+        for number, level in enumerate(levels, 1):
+            self._monitor.begin_level(number, len(levels))
             if self._freeze(level):
                 self._align_level(stage, level)
 
-    def deform(self, finest: Lattice) -> None:
+    def deform(self, finest: Lattice, halvings: range) -> None:
         """The B-spline stage. After a non-linear start, every level uses the finest lattice."""
-        fresh, searched = self.lattice is self._cell, None
-        if fresh and self._parameters.local_search:
-            small = [level for level in self._levels if level.fixed.values.size <= blocks.T["voxels"]]
-            searched = small[-1] if small else None
-        for level in self._levels:
+        levels = [level for level in self._levels if level.halvings in halvings]
+        fresh = self.lattice is self._cell
+        searched = [
+            level for level in levels if fresh and self._parameters.local_search and blocks.suits(level, self._fixed)
+        ]
+        for number, level in enumerate(levels, 1):
+            self._monitor.begin_level(number, len(levels))
             if fresh:
-                self._refine(finest.coarser(level.halvings))
+                self._refine(finest.coarser(level.halvings - halvings.start))
             if self._freeze(level):
-                cost, self.coefficients = self._relax(level, self.coefficients)
-                if level is searched:
+                cost, self.coefficients = self._relax(level, self.coefficients, self._parameters.iterations)
+                if searched and level is searched[-1]:
                     self._try_proposal(level, cost)
 
     def finished(self, ndim: int) -> tuple[Transform, Extremes]:
-        """The transform as it stands, once any fold that the penalty let through is gone."""
-        kept = [0, 1, 3] if ndim == 2 else [0, 1, 2, 3]
-        matrix, deformed = self.matrix[np.ix_(kept, kept)], self.lattice is not self._cell
-        for attempt in itertools.count(1):
+        """The transform. The penalty only discourages folds, so every voxel is checked, and any fold removed."""
+        kept, finest = [0, 1, 3] if ndim == 2 else [0, 1, 2, 3], self._levels[-1]
+        matrix, stiffenings = self.matrix[np.ix_(kept, kept)], iter(UNFOLDING)
+        while True:
             coefficients = self.backend.download(self.coefficients)
-            transform = Transform(matrix, self.lattice.exported(coefficients, ndim) if deformed else None)
+            spline = None if self.lattice is self._cell else self.lattice.exported(coefficients, ndim)
+            transform = Transform(matrix, spline)
             extremes = Evaluator(self.backend, transform).extremes(self._fixed.volume)
-            least = extremes.smallest_jacobian / abs(np.linalg.det(matrix))
-            if least > LEAST_JACOBIAN or not self._parameters.prevent_folding or np.linalg.det(matrix) < 0:
-                break
-            if attempt <= 2 and self._freeze(self._levels[-1]):
-                _, self.coefficients = self._relax(self._levels[-1], self.coefficients, 20.0**attempt)
+            unfolded = extremes.smallest_jacobian > LEAST_JACOBIAN * abs(np.linalg.det(matrix))
+            if unfolded or not self._parameters.prevent_folding:
+                return transform, extremes
+            if (stiffening := next(stiffenings, None)) and self._freeze(finest):
+                _, self.coefficients = self._relax(finest, self.coefficients, UNFOLDING_ITERATIONS, stiffening)
             else:
                 self.coefficients = self.backend.upload(0.9 * coefficients)
-        return transform, extremes
 
     def _align_level(self, stage: str, level: Level) -> None:
         problem = LinearProblem(self.similarity(level, self._cell), stage == "rigid")
-        descent = self._descend(stage, level, problem, "lbfgs")
+        descent = self._descend(level, problem, "lbfgs", self._parameters.iterations)
         self.matrix = self.matrix @ problem.correction(descent.keep)
 
-    def _relax(self, level: Level, start: Array, folding: float = 1.0) -> tuple[float, Array]:
+    def _relax(self, level: Level, start: Array, iterations: int, folding: float = 1.0) -> tuple[float, Array]:
         """The least cost that descent from `start` finds, and its coefficients."""
         parameters, similarity = self._parameters, self.similarity(level, self.lattice)
         folding *= parameters.prevent_folding
         problem = DeformableProblem(similarity, start, parameters.smoothness, folding, parameters.optimizer == "lbfgs")
-        descent = self._descend("bspline", level, problem, parameters.optimizer)
+        descent = self._descend(level, problem, parameters.optimizer, iterations)
         return descent.cost, problem.coefficients(descent.keep)
 
     def _try_proposal(self, level: Level, cost: float) -> None:
-        affine = self.similarity(level, self._cell)
-        affine.measured(self.matrix, self._still)
-        proposal = self.backend.upload(blocks.propose(self.backend, affine, self.lattice))
-        rival, coefficients = self._relax(level, proposal)
-        if T["verbose"]:
-            print("   proposal", round(cost, 4), round(rival, 4))
-        if rival < cost or T["force"]:
+        """Descend from the block search's answer too, and keep the better of the two."""
+        moving, used = self.similarity(level, self._cell).moving_image(self.matrix, self._still)
+        proposal = self.backend.upload(blocks.propose(self.backend, level.fixed, moving, used, self.lattice))
+        rival, coefficients = self._relax(level, proposal, self._parameters.iterations)
+        if rival < cost:
             self.coefficients = coefficients
 
     def _freeze(self, level: Level) -> bool:
@@ -137,12 +141,8 @@ class Stages:
             self.coefficients = filtered(self.backend, self.coefficients, [splines.refining(*pair) for pair in sizes])
         self.lattice = lattice
 
-    def _descend(self, stage: str, level: Level, problem: LinearProblem | DeformableProblem, method: str) -> Descent:
-        parameters = self._parameters
-        descent = Descent(
-            problem, method, FIRST_STEP * level.resolution_mm, parameters.iterations, parameters.tolerance
-        )
-        number = next(n for n, other in enumerate(self._levels, 1) if other is level)
+    def _descend(self, level: Level, problem: Problem, method: str, iterations: int) -> Descent:
+        descent = Descent(problem, method, FIRST_STEP * level.resolution_mm, iterations, self._parameters.tolerance)
         for iteration, metric in enumerate(descent):
-            self._monitor.record(stage, number, iteration, metric)
+            self._monitor.record(iteration, iterations, metric)
         return descent

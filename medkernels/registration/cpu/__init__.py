@@ -78,6 +78,13 @@ class CpuBackend:
             shape = outer, -1, inner
             self._run(arrays.filter_lines, outer * len(band), work, source.reshape(shape), band, target.reshape(shape))
 
+    def squared_detail(self, image: Array, mean: Array, out: Array) -> None:
+        self._run(arrays.squared_detail, image.size, image.size / 20, image.ravel(), mean.ravel(), out.ravel())
+
+    def enhance(self, image: Array, mean: Array, variance: Array, share: float, out: Array) -> None:
+        flat = image.ravel(), mean.ravel(), variance.ravel()
+        self._run(arrays.enhance, image.size, image.size / 10, *flat, np.float32(share), out.ravel())
+
     def classify(
         self, sampling: Sampling, fixed: Array, masks: tuple[Array | None, Array | None], bins: int, classes: Array
     ) -> int:

@@ -1,8 +1,9 @@
-"""CPU kernels over whole arrays: intensity scaling, banded filters and the optimiser's vectors."""
+"""CPU kernels over whole arrays: banded filters, local contrast and the optimiser's vectors."""
 
 import numpy as np
 
 from medkernels.device.jit import jit
+from medkernels.registration.backend import DETAIL_FLOOR, DETAIL_KNEE
 from medkernels.registration.cpu.simd import load, store
 
 Array = np.ndarray
@@ -42,6 +43,22 @@ def filter_lines(start: int, stop: int, source: Array, band: Array, target: Arra
             weight, values = band[i, 1 + tap], source[outer, first + tap]
             for x in range(inner):
                 out[x] += weight * values[x]
+
+
+@jit
+def squared_detail(start: int, stop: int, image: Array, mean: Array, out: Array) -> None:
+    for at in range(np.uint64(start), np.uint64(stop)):
+        out[at] = (image[at] - mean[at]) * (image[at] - mean[at])
+
+
+@jit
+def enhance(start: int, stop: int, image: Array, mean: Array, variance: Array, share: float, out: Array) -> None:
+    """The twin of kernels/contrast.cu."""
+    half, knee, floor = np.float32(0.5), np.float32(DETAIL_KNEE**2), np.float32(DETAIL_FLOOR)
+    for at in range(np.uint64(start), np.uint64(stop)):
+        detail = image[at] - mean[at]
+        normalised = half + half * detail / np.sqrt(knee * (variance[at] + floor) + detail * detail)
+        out[at] = image[at] + share * (normalised - image[at])
 
 
 @jit

@@ -1,0 +1,151 @@
+"""The bands, the optimisers and the searches, each on its own."""
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy import ndimage, optimize
+
+from medkernels.registration import blocks, poses, pyramid, splines
+from medkernels.registration.backend import filtered, opened
+from medkernels.registration.images import prepare
+from medkernels.registration.lattice import Lattice
+from medkernels.registration.optimizers import RING, Descent, Trial
+from medkernels.registration.parameters import RegistrationParameters
+from medkernels.registration.phantom import make_pair
+from medkernels.volume import Volume
+
+quick = settings(max_examples=25, derandomize=True, deadline=None, database=None)
+
+
+def dense(band, size):
+    matrix = np.zeros((len(band), size))
+    for row, (first, *weights) in zip(matrix, band, strict=True):
+        row[int(first) : int(first) + len(weights)] = weights
+    return matrix
+
+
+@quick
+@given(st.integers(1, 40))
+def test_prefilter_matches_scipy(size):
+    values = np.random.default_rng(size).random(size)
+    found = dense(splines.prefiltering(size), size) @ values
+    assert found[1:-2] == pytest.approx(ndimage.spline_filter1d(values, mode="mirror"), abs=3e-5)
+
+
+@quick
+@given(st.integers(1, 60), st.integers(4, 30))
+def test_transposed_is_the_adjoint(voxels, nodes):
+    band = splines.evaluation(np.linspace(1, nodes - 2, voxels), nodes)
+    assert np.array_equal(dense(splines.transposed(band, nodes), voxels), dense(band, nodes).T)
+
+
+@quick
+@given(st.integers(4, 50), st.floats(1, 30))
+def test_refining_keeps_the_spline(voxels, spacing):
+    fine = Lattice.covering(prepare(Volume(np.eye(voxels)), None, ""), np.full(3, spacing))
+    coarse, values = fine.coarser(1), np.random.default_rng(0).random(fine.coarser(1).size[0])
+    refined = dense(splines.refining(len(values), fine.size[0]), len(values)) @ values
+    before = dense(coarse.evaluation(0, voxels), len(values)) @ values
+    assert dense(fine.evaluation(0, voxels), len(refined)) @ refined == pytest.approx(before, abs=1e-6)
+
+
+@quick
+@given(st.integers(40, 200), st.floats(1.3, 4))
+def test_shrinking_does_not_shift_the_image(size, ratio):
+    smaller = round(size / ratio)
+    centres = (np.arange(smaller) + 0.5) * size / smaller - 0.5
+    assert (dense(splines.shrinking(size, smaller), size) @ np.arange(size))[3:-3] == pytest.approx(
+        centres[3:-3], abs=0.03
+    )
+
+
+@pytest.mark.parametrize("shape", [(5, 7, 9), (3, 6, 5, 4)])
+def test_filters_match_scipy(device, shape):
+    values = np.random.default_rng(0).random(shape, np.float32)
+    with opened(device) as backend:
+        found = backend.download(
+            filtered(backend, backend.upload(values), [splines.blurring(n, 1.2) for n in shape[:3]])
+        )
+    assert found == pytest.approx(
+        ndimage.gaussian_filter(values, 1.2, mode="nearest", radius=3, axes=(0, 1, 2)), abs=1e-6
+    )
+
+
+class Valley:
+    """Rosenbrock's function as a problem."""
+
+    def __init__(self):
+        self.rows, self.base, self.trial, self.calls = np.zeros((2 * RING, 8)), None, np.full(8, 0.3), 0
+
+    def attempt(self, weights, keep, step_row, direction_row):
+        self.base, self.calls = self.trial if keep else self.base, self.calls + 1
+        self.rows[step_row] = weights @ self.rows
+        self.trial = self.base + self.rows[step_row]
+        gradient = optimize.rosen_der(self.trial)
+        self.rows[direction_row] = direction = gradient * np.linspace(1, 1.5, 8)
+        return Trial(
+            optimize.rosen(self.trial), -optimize.rosen(self.trial), self.rows @ gradient, abs(direction).max()
+        )
+
+
+def test_lbfgs_is_about_as_quick_as_scipys():
+    problem = Valley()
+    list(Descent(problem, "lbfgs", 0.1, 500, 1e-9))
+    assert problem.trial == pytest.approx(np.ones(8), abs=1e-4)
+    assert (
+        problem.calls
+        < 1.5 * optimize.minimize(optimize.rosen, np.full(8, 0.3), jac=optimize.rosen_der, method="L-BFGS-B").nfev
+    )
+
+
+def test_feedback_descent_runs_every_iteration_and_never_gets_worse():
+    problem = Valley()
+    metrics = list(Descent(problem, "feedback", 2.0, 30, 0))
+    assert problem.calls == len(metrics) == 31
+    assert metrics == sorted(metrics)
+    assert metrics[1] == metrics[0], "the first step overshoots, and is dropped"
+    assert metrics[-1] > metrics[0] / 4
+
+
+def test_pose_scores_agree_between_devices(cpu, cuda):
+    rng = np.random.default_rng(0)
+    moving = rng.random((8, 9, 10), np.float32)
+    moving[2, 3:5, 4] = np.nan
+    points, turns = np.float32(rng.random((300, 4)) * [8, 7, 5, 1]), np.zeros((6, 4, 4), np.float32)
+    turns[:, :3, :3], turns[:, 3, :3] = poses.rotations(rng.normal(0, 0.2, (6, 3))), rng.normal(0, 1, (6, 3))
+    scores = []
+    for device in cpu, cuda:
+        with opened(device) as backend:
+            scores.append(backend.score_poses(backend.upload(points), backend.upload(moving)[:-1], turns))
+    assert 50 < scores[0][:, 0].min() < scores[0][:, 0].max() < 300
+    assert scores[1] == pytest.approx(scores[0], abs=1e-3)
+
+
+def test_block_search_finds_two_halves_sliding_past_each_other(device):
+    texture = ndimage.gaussian_filter(np.random.default_rng(0).random((4, 40, 40), np.float32), 1)
+    slid = np.concatenate([np.roll(texture[:, :20], 4, axis=2), np.roll(texture[:, 20:], -3, axis=2)], axis=1)
+    fixed = prepare(Volume(texture, (2, 2, 4)), None, "")
+    lattice = Lattice.covering(fixed, np.full(3, 8.0))
+    with opened(device) as backend:
+        (level,) = pyramid.build(backend, fixed, fixed, range(1), RegistrationParameters(local_contrast=0))
+        found = blocks.propose(backend, level.fixed, 1 - 5 * slid, np.ones(slid.shape, bool), lattice)
+    assert found[2, 3, 4:9, :3] == pytest.approx(np.tile([8, 0, 0], (5, 1)), abs=0.5)
+    assert found[2, -4, 4:9, :3] == pytest.approx(np.tile([-6, 0, 0], (5, 1)), abs=0.5)
+
+
+@pytest.mark.parametrize("filler", [-3024, -32768])
+def test_padding_is_left_out_and_metal_does_not_take_the_bins(filler):
+    values = make_pair((32, 32, 16)).fixed.array - np.int16(1000)
+    values[:, :6], values[5:7, 15:20, 15:20] = filler, np.arange(50).reshape(2, 5, 5) * 300 + 9000
+    image = prepare(Volume(values), None, "")
+    assert np.array_equal(image.mask, values != filler)
+    assert image.low >= -1000
+    assert image.high < 1700
+
+
+def test_a_small_object_in_an_empty_image_sets_the_window():
+    values = np.zeros((40, 100, 100), np.float32)
+    values[20, 50:52, 50:55] = np.arange(1, 11).reshape(2, 5)
+    image = prepare(Volume(values), None, "")
+    assert image.low < 1 < 9 < image.high
