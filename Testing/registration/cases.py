@@ -53,20 +53,26 @@ def indices_of(volume, points):
     return (points - volume.origin) @ np.linalg.inv(volume.lps_from_index[:3, :3]).T
 
 
-def resampled(volume, points, mode):
-    where = np.moveaxis(indices_of(volume, points)[..., ::-1], -1, 0)
-    values = ndimage.map_coordinates(volume.array, where, np.float32, order=1, mode=mode, cval=volume.array.min())
+def resampled(volume, points, outside=None):
+    """Linear interpolation, as in ITK. With no `outside` value, the edges repeat."""
+    index = indices_of(volume, points)
+    values = ndimage.map_coordinates(volume.array, np.moveaxis(index[..., ::-1], -1, 0), np.float32, 1, "nearest")
+    if outside is not None:
+        values[((index < -0.5) | (index >= np.subtract(volume.size, 0.5))).any(axis=-1)] = outside
     return volume.with_array(values)
 
 
-def deformed(source):
-    """`source` as the moving image, and as the fixed one through a smooth field of up to 6 mm an axis."""
+def large(data: Path):
+    """A 20-slice CT series mirrored to 512x512x100, and deformed by a smooth field of up to 6 mm an axis."""
+    files = sitk.ImageSeriesReader.GetGDCMSeriesFileNames(str(data / "ct" / "abdomen"))
+    slab = sitk.GetArrayFromImage(sitk.ReadImage(files))
+    source = Volume(np.concatenate([slab, slab[::-1], slab, slab[::-1], slab]), (0.977, 0.977, 2.0))
 
     def moved(p):
         return p + 6 * np.sin(p[..., [1, 2, 0]] * (2 * np.pi / 160)) * np.cos(p[..., [2, 0, 1]] * (2 * np.pi / 210))
 
     points = points_of(source)
-    fixed = resampled(source, moved(points), "grid-constant").array.astype(source.array.dtype)
+    fixed = resampled(source, moved(points), -1024).array.astype(source.array.dtype)
     tissue, margin = fixed > -300, len(fixed) // 10
     tissue[:margin] = tissue[-margin:] = False
     landmarks = points[tissue][::5000].astype(np.float64)
@@ -88,7 +94,7 @@ def turned(case, degrees):
     """The patient is turned within the moving image's field of view, which loses its corners."""
     turn, points = Rotation.from_rotvec(degrees, degrees=True).as_matrix(), points_of(case.moving)
     centre = points.mean(axis=(0, 1, 2), dtype=np.float64)
-    moving = resampled(case.moving, (points - centre) @ turn + centre, "grid-constant")
+    moving = resampled(case.moving, (points - centre) @ turn + centre, case.moving.array.min())
     return _visible(Case(case.fixed, moving, case.fixed_truth, (case.moving_truth - centre) @ turn.T + centre))
 
 
@@ -118,7 +124,7 @@ def slid(case, shift):
     for _ in range(30):
         truth = (truth + case.moving_truth + motion(truth)) / 2
     inside = np.linalg.norm(motion(truth) - shift, axis=1) < 1e-6
-    moving = resampled(case.moving, points - motion(points), "nearest")
+    moving = resampled(case.moving, points - motion(points))
     return Case(case.fixed, moving, case.fixed_truth[inside], truth[inside])
 
 

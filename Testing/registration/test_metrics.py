@@ -8,7 +8,7 @@ from scipy.spatial.transform import Rotation
 from medkernels import RegistrationParameters, Volume
 from medkernels.registration import Transform, pyramid
 from medkernels.registration.backend import VARIANCE_FLOOR, opened
-from medkernels.registration.deformable import DeformableProblem
+from medkernels.registration.deformable import DeformableProblem, Penalties
 from medkernels.registration.images import prepare
 from medkernels.registration.lattice import Lattice
 from medkernels.registration.linear import LinearProblem
@@ -93,7 +93,9 @@ def test_penalty_gradients_match_differences_on_both_devices(cpu, cuda, smoothne
     for device in cpu, cuda:
         with opened(device) as backend:
             similarity, coefficients = scene(backend, "mi")
-            problem = DeformableProblem(similarity, backend.upload(3 * coefficients), smoothness, folding, True)
+            problem = DeformableProblem(
+                similarity, backend.upload(3 * coefficients), Penalties(smoothness, 1, folding), True
+            )
             starts.append(assert_slope_matches_differences(problem, 0.01))
     assert starts[0].cost > 5 * starts[0].metric, "the penalty should dominate"
     assert starts[1].cost == pytest.approx(starts[0].cost, rel=1e-4)

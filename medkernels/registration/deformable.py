@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,25 +12,34 @@ from medkernels.registration.backend import Array
 from medkernels.registration.optimizers import RING, Trial
 from medkernels.registration.similarity import Similarity
 
-T = dict(bend=2.0, knee=0.1, fold=3.0, pre=0.5, power=0.0)
+T = dict(bend=2.0, knee=0.1, fold=3.0, pre=0.5)
 NODES_PER_PART, MAX_PARTS = 256, 256  # how sums over the nodes are shared out
+
+
+class Penalties(NamedTuple):
+    """Multiples of the usual weights. `stiffness` raises both the bending weight and its knee."""
+
+    smoothness: float
+    stiffness: float
+    folding: float
 
 
 class DeformableProblem:
     """Starts from `coefficients`, which it overwrites, under a frozen similarity."""
 
-    def __init__(
-        self, similarity: Similarity, coefficients: Array, smoothness: float, folding: float, preconditioned: bool
-    ) -> None:
+    def __init__(self, similarity: Similarity, coefficients: Array, penalties: Penalties, preconditioned: bool) -> None:
         backend, lattice, level = similarity.backend, similarity.lattice, similarity.level
         self._similarity, self._trial = similarity, coefficients
         self._base = base = backend.zeros(lattice.shape)
         nodes, axes = math.prod(lattice.size), 2 if lattice.fixed.is_flat else 3
         # The metric is a mean over the voxels that take part, so the penalties are taken per that volume too.
         share = np.prod((lattice.spacing / level.fixed.spacing)[:axes]) / similarity.count
+        smoothness, stiffness, folding = penalties
         unit = lattice.fixed.voxel_mm
-        bending = T["bend"] * smoothness * unit**2 * 2 ** (T["power"] * level.halvings)
-        settings = np.float32([*(1 / lattice.spacing), share * bending, T["knee"] / unit, share * folding * T["fold"]])
+        bending = T["bend"] * smoothness * stiffness * unit**2
+        settings = np.float32(
+            [*(1 / lattice.spacing), share * bending, T["knee"] * stiffness / unit, share * folding * T["fold"]]
+        )
         gradient, smoothed, work = (backend.empty(lattice.shape) for _ in range(3))
         vectors, energy = backend.zeros((2 * RING, 4 * nodes)), backend.zeros((nodes,))
         self._control, control = backend.mailbox((2 * RING + 3,)), backend.empty((2 * RING + 3,))

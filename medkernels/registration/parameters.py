@@ -72,7 +72,7 @@ class RegistrationParameters:
     )
     bins: int = parameter(40, "Most histogram bins for each image, for mi and nmi", range=(8, 96))
     local_contrast: float = parameter(
-        0.3, "Share of locally normalised detail mixed into both images; 0 compares plain intensities", range=(0, 1)
+        0.25, "Share of locally normalised detail mixed into both images; 0 compares plain intensities", range=(0, 1)
     )
     denoise: bool = parameter(True, "Blur the moving image slightly, or its noise draws voxels between its own")
     window_radius: int = parameter(2, "Half the width of the window of lcc", unit="voxels", range=(1, 16))

@@ -14,7 +14,7 @@ from medkernels.registration.images import Image
 from medkernels.registration.parameters import RegistrationParameters
 
 COARSEST_WIDTH = 14  # voxels; fewer leave too little structure to align
-T = dict(sigma=2.0, mblur=0.1)
+T = dict(sigma=2.0, mblur=0.05)
 SEARCH_VOXELS = 4_000_000  # the pose search has no use for a larger moving layer
 LEAST_SHRINK = 1.3  # a smaller ratio blurs more than it saves
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from medkernels.registration import blocks, splines
 from medkernels.registration.backend import Array, Backend, filtered
-from medkernels.registration.deformable import DeformableProblem
+from medkernels.registration.deformable import DeformableProblem, Penalties
 from medkernels.registration.images import Image
 from medkernels.registration.lattice import Lattice
 from medkernels.registration.linear import LinearProblem
@@ -21,6 +21,7 @@ from medkernels.registration.transform import Transform
 LEAST_VOXELS = 200  # a coarse level with fewer voxels in play is skipped
 PREALIGN_VOXELS = 300_000  # a linear stage that only prepares another stops at levels of this size
 LEAST_JACOBIAN = 0.02
+T = dict(verbose=0, a0=0.75, a1=0.9, stiff=6.0)
 FIRST_STEP = 0.5  # voxels of the level
 UNFOLDING = (10.0, 100.0)  # times the folding penalty, in the short runs that remove a fold
 UNFOLDING_ITERATIONS = 15
@@ -42,6 +43,7 @@ class Stages:
         self._fixed, self._cell = fixed, Lattice.single_cell(fixed)
         self._still = backend.zeros(self._cell.shape)
         self._kept: dict[tuple[int, tuple[int, ...]], Similarity] = {}
+        self._stiffness = T["stiff"]
         self.matrix, self.lattice = matrix, self._cell
         self.coefficients: Array = self._still
 
@@ -76,19 +78,24 @@ class Stages:
 
     def deform(self, finest: Lattice, halvings: range) -> None:
         """The B-spline stage. After a non-linear start, every level uses the finest lattice."""
+        parameters, fresh = self._parameters, self.lattice is self._cell
+        small = [level for level in self._levels if blocks.suits(level, self._fixed)] or self._levels[:1]
         levels = [level for level in self._levels if level.halvings in halvings]
-        fresh = self.lattice is self._cell
-        searched = [
-            level for level in levels if fresh and self._parameters.local_search and blocks.suits(level, self._fixed)
-        ]
+        undecided = parameters.smoothness > 0
         for number, level in enumerate(levels, 1):
             self._monitor.begin_level(number, len(levels))
             if fresh:
                 self._refine(finest.coarser(level.halvings - halvings.start))
-            if self._freeze(level):
-                cost, self.coefficients = self._relax(level, self.coefficients, self._parameters.iterations)
-                if searched and level is searched[-1]:
-                    self._try_proposal(level, cost)
+            if not self._freeze(level):
+                continue
+            if undecided and level.halvings <= small[-1].halvings:
+                if level is small[-1]:
+                    _, self.coefficients = self._relax(level, self.coefficients, -(-parameters.iterations // 2))
+                self._stiffness, undecided = self._chosen_stiffness(small[-1]), False
+                self._freeze(level)
+            cost, self.coefficients = self._relax(level, self.coefficients, parameters.iterations)
+            if fresh and parameters.local_search and level is small[-1] and blocks.suits(level, self._fixed):
+                self._try_proposal(level, cost)
 
     def finished(self, ndim: int) -> tuple[Transform, Extremes]:
         """The transform. The penalty only discourages folds, so every voxel is checked, and any fold removed."""
@@ -116,9 +123,18 @@ class Stages:
         """The least cost that descent from `start` finds, and its coefficients."""
         parameters, similarity = self._parameters, self.similarity(level, self.lattice)
         folding *= parameters.prevent_folding
-        problem = DeformableProblem(similarity, start, parameters.smoothness, folding, parameters.optimizer == "lbfgs")
+        penalties = Penalties(parameters.smoothness, self._stiffness, folding)
+        problem = DeformableProblem(similarity, start, penalties, parameters.optimizer == "lbfgs")
         descent = self._descend(level, problem, parameters.optimizer, iterations)
         return descent.cost, problem.coefficients(descent.keep)
+
+    def _chosen_stiffness(self, level: Level) -> float:
+        """Between different contrasts, MI can gain by laying one tissue on another, so the spline must stay stiff."""
+        moving, used = self.similarity(level, self.lattice).moving_image(self.matrix, self.coefficients)
+        alike = _likeness(self.backend.download(level.fixed.values), moving, used)
+        if T["verbose"]:
+            print("alike", round(alike, 3))
+        return float(np.interp(alike, (T["a0"], T["a1"]), (T["stiff"], 1)))
 
     def _try_proposal(self, level: Level, cost: float) -> None:
         """Descend from the block search's answer too, and keep the better of the two."""
@@ -146,3 +162,15 @@ class Stages:
         for iteration, metric in enumerate(descent):
             self._monitor.record(iteration, iterations, metric)
         return descent
+
+
+def _likeness(fixed: np.ndarray, moving: np.ndarray, used: np.ndarray) -> float:
+    """1 if the edges that two images share all have the same polarity, or all the opposite; 0 if they are evenly split."""
+    if not used.any():
+        return 0.0
+    axes = [axis for axis, size in enumerate(used.shape) if size > 1]
+    a, b = (np.stack([slope[used] for slope in np.gradient(image, axis=axes)]) for image in (fixed, moving))
+    # Damped cosines, so that neither the skin's strong edges nor noise decide.
+    first, second = (square + 0.3 * square.mean() + 1e-12 for square in ((a * a).sum(axis=0), (b * b).sum(axis=0)))
+    cosines = (a * b).sum(axis=0) / np.sqrt(first * second)
+    return float(abs((cosines * np.abs(cosines)).sum()) / ((cosines * cosines).sum() + 1e-12))

@@ -1,0 +1,124 @@
+"""Registration of the reference pairs and of a 512x512x100 CT, beside elastix. Without the data, of a phantom."""
+
+import functools
+import importlib.util
+from unittest import mock
+
+import numpy as np
+
+from medkernels import RegistrationParameters, Volume, register
+from medkernels.device import CpuDevice
+from medkernels.registration import pyramid
+from medkernels.registration.backend import opened
+from medkernels.registration.images import prepare
+from medkernels.registration.lattice import Lattice
+from medkernels.registration.phantom import make_pair
+from medkernels.registration.similarity import Similarity
+from Testing.benchmarks.timing import Row, device_ms, host_ms
+from Testing.registration import cases
+
+PAIRS = "liver18_3_10", "liver19_1_6", "liver19_1_9", "lung", "t1_t2", "brain01_03"
+LARGE = "512x512x100"
+
+
+def run(device, data):
+    if data is None:
+        pair = make_pair((152, 183, 27))
+        yield from measured(
+            "phantom", cases.Case(pair.fixed, pair.moving, pair.fixed_points, pair.moving_points), device, 5
+        )
+        return
+    for name in PAIRS:
+        case = cases.load(data / "registration" / name)
+        yield from measured(name, case, device, 5 if device.kind == "cuda" or name.startswith("liver") else 1)
+        if name == "liver19_1_6" and device.kind == "cpu" and importlib.util.find_spec("itk"):
+            yield Row(
+                f"{name}, defaults", elastix_ms(case, device.threads), by="elastix", note="SlicerElastix's default"
+            )
+    large, repeats = cases.large(data), 3 if device.kind == "cuda" else 1
+    yield from measured(LARGE, large, device, repeats)
+    yield from measured(LARGE, large, device, repeats, "paper")
+    yield from on_gpu(device, large) if device.kind == "cuda" else scaling(device, large)
+
+
+def measured(name, case, device, repeats, preset="default"):
+    work, results = f"{name}, {'defaults' if preset == 'default' else preset}", []
+
+    def once():
+        results[:] = [register(case.fixed, case.moving, preset=preset, device=device)]
+
+    yield Row(work, host_ms(once, repeats, warm_ups=repeats > 1), note="host arrays to transform and warped array")
+    report = results[0].report
+    if preset == "paper":
+        steps = sum(step.stage == "bspline" and step.iteration > 0 for step in report.history)
+        yield Row(work, 1000 * report.stage_seconds["bspline"], note=f"the B-spline stage, {steps} iterations")
+    unit = "Dice" if isinstance(case.fixed_truth, Volume) else "mm"
+    yield Row(work, case.score(results[0]), unit, note=f"smallest Jacobian {report.smallest_jacobian:.2f}")
+
+
+def on_gpu(device, case):
+    yield from kernels(device, case)
+    for copies in (1, 10) if device.limits.total_memory > 20e9 else (1,):
+        fixed, moving = (Volume(np.tile(v.array, (copies, 1, 1)), v.spacing) for v in (case.fixed, case.moving))
+        once, work = functools.partial(register, fixed, moving, device=device), f"512x512x{100 * copies}, defaults"
+        if copies > 1:
+            yield Row(work, host_ms(once, 1), note="host arrays to transform and warped array")
+        stream = device.stream()
+        with mock.patch.object(device, "stream", return_value=stream):
+            once()
+        yield Row(work, stream.peak_bytes / 1e6, "MB", note="peak GPU memory")
+
+
+def kernels(device, case):
+    """The two kernels that touch every voxel in an iteration, each beside a copy of as many bytes."""
+    parameters, stream = RegistrationParameters(), device.stream()
+    fixed, moving = prepare(case.fixed, None, "fixed"), prepare(case.moving, None, "moving")
+    with mock.patch.object(device, "stream", return_value=stream), opened(device) as backend:
+        (level,) = pyramid.build(backend, fixed, moving, range(1), parameters)
+        lattice = Lattice.finest(fixed, parameters, 0)
+        similarity, gradient = Similarity(backend, level, lattice, parameters), backend.empty(lattice.shape)
+        coefficients = backend.upload(np.random.default_rng(0).normal(0, 1, lattice.shape).astype(np.float32))
+        similarity.freeze(np.eye(4), coefficients)
+        evaluate = functools.partial(similarity.enqueue, coefficients, gradient)
+        yield Row(f"{LARGE}, MI and its gradient", device_ms(stream, stream.record(evaluate)), note="resident")
+        values = level.fixed.values
+        byte_ms = device_ms(stream, functools.partial(stream.copy, stream.empty(values.shape), values)) / 8
+        # A class, a sample and a quarter of a node a voxel; sampling also reads a spline coefficient.
+        for name, size in ("sample", 25), ("pull", 21):
+            with mock.patch.object(backend, name, wraps=getattr(backend, name)) as spy:
+                evaluate()
+            call = functools.partial(getattr(backend, name), *spy.call_args.args)
+            yield Row(f"{LARGE}, kernel {name}", device_ms(stream, stream.record(call)), note="resident")
+            yield Row(f"{LARGE}, kernel {name}", size * byte_ms, by="floor", note=f"{size} bytes a voxel")
+
+
+def scaling(device, case):
+    def stage_seconds(threads):
+        result = register(case.fixed, case.moving, preset="paper", iterations=6, device=CpuDevice(threads))
+        return result.report.stage_seconds["bspline"]
+
+    efficiency = 100 * stage_seconds(1) / stage_seconds(device.threads) / device.threads
+    yield Row(
+        f"{LARGE}, paper", efficiency, "%", note=f"scaling from 1 to {device.threads} threads, 6 iterations a level"
+    )
+
+
+def elastix_ms(case, threads):
+    import itk
+
+    def image(volume):
+        result = itk.image_from_array(volume.array.astype(np.float32))
+        result.SetSpacing(volume.spacing.tolist())
+        result.SetOrigin(volume.origin.tolist())
+        return result
+
+    settings = itk.ParameterObject.New()
+    for stage in "rigid", "bspline":
+        values = settings.GetDefaultParameterMap(stage, 4, 16.0)
+        values["MaximumNumberOfIterations"], values["NumberOfSpatialSamples"] = ["500"], ["2048"]
+        values["Metric"], values["Registration"] = ["AdvancedMattesMutualInformation"], ["MultiResolutionRegistration"]
+        settings.AddParameterMap(values)
+    images = image(case.fixed), image(case.moving)
+    return host_ms(
+        lambda: itk.elastix_registration_method(*images, parameter_object=settings, number_of_threads=threads), 1
+    )
