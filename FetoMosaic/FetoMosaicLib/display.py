@@ -30,9 +30,9 @@ def showRecording(sequence: Any, poses: Any) -> tuple[Any, Any]:
 
 
 def showFinished(video: Any, mosaic: Any, path: Any, fit: bool) -> None:
-    """Any of the nodes may be None. Without `video`, the last frame of a file stays in view."""
+    """Any of the nodes may be None."""
     removeDrafts()
-    _showPicture("Video", video or next(filter(None, (find_helper(key) for _class, key in FRAMES.values())), None), fit)
+    _showPicture("Video", video, fit)
     _showPicture("Map", mosaic, fit)
     _showOnlyPath(path)
 
@@ -41,6 +41,13 @@ def showFieldOfView(video: Any, outline: np.ndarray, pose: Any) -> None:
     """Outline the view on the map under a transform node, so that it follows playback."""
     node = _drawOutline(Plane(video), outline)
     node.SetAndObserveTransformNodeID(pose.GetID())
+
+
+def frameNode(plane: Plane, frame: np.ndarray) -> Any:
+    """A helper volume that shows a frame which is in no node of the scene."""
+    node = helper_node(*FRAMES[frame.ndim])
+    plane.writePicture(node, frame)
+    return node
 
 
 def removeDrafts() -> None:
@@ -61,7 +68,9 @@ class GrowingMap:
     def draw(self, update: Update, mapNode: Any = None, videoNode: Any = None) -> None:
         """Without nodes of the user's, helpers show the map and the frame."""
         mapNode = mapNode or helper_node(VECTOR_VOLUME, DRAFT_MAP)
-        if (patch := update.patch) is not None and patch.whole:
+        patch = update.patch
+        hasGrown = patch is not None and (self._canvas is None or self._canvas.shape[:2] != patch.canvas_shape)
+        if patch is not None and patch.whole:
             self._canvas, self._canvasFromMap, self._shownImage = patch.image.copy(), patch.canvas_from_map, None
         elif patch is not None and self._canvas is not None:
             rows, columns = patch.image.shape[:2]
@@ -74,12 +83,11 @@ class GrowingMap:
             slicer.util.arrayFromVolumeModified(mapNode)
         if not VIEWS.is_shown:
             return
-        if videoNode is None:
-            videoNode = helper_node(*FRAMES[update.frame.ndim])
-            self._plane.writePicture(videoNode, update.frame)
+        videoNode = videoNode or frameNode(self._plane, update.frame)
         if VIEWS.background("Video") is not videoNode:
             _showPicture("Video", videoNode, True)
-        if isNew or VIEWS.background("Map") is not mapNode:
+        # A map that is only redrawn keeps the user's zoom.
+        if hasGrown or VIEWS.background("Map") is not mapNode:
             _showPicture("Map", mapNode, True)
         isFirst = find_helper(DRAFT_PATH) is None
         self._plane.writeLine(helper_node(MODEL, DRAFT_PATH), update.path)

@@ -84,7 +84,7 @@ class Feed:
 class LiveTask(MosaicTask):
     """Adds a feed's frames to a session until `pause`, and then writes the outputs. Another may carry on after it."""
 
-    drawing_share = 0.5
+    drawing_share = 1.0
 
     def __init__(self, feed: Feed, session: Session, outputs: Outputs) -> None:
         super().__init__(session, outputs, sequences.Index("time", "s"), feed.volumeNode)

@@ -38,7 +38,6 @@ class MosaicOutputs:
     statuses: tuple[str, ...]
     device: Any
     warnings: tuple[str, ...]
-    fieldOfView: np.ndarray | None
     otherMaps: tuple[Any, ...] = ()
     mosaic: Any = None
     poses: Any = None
@@ -85,7 +84,7 @@ class MosaicTask(Task):
             yield
         if "poses" in outputs:
             placed = np.flatnonzero(first.placed)
-            matrices = plane.linearPoses(mapFromFrames[placed], self.session.frameShape)
+            matrices = plane.linearPoses(mapFromFrames[placed], self.session.lastFrame.shape)
             values = (self.session.indexValues[frame] for frame in placed)
             items = zip(values, map(linearTransformNode, matrices), strict=True)
             yield from sequences.write_sequence(outputs.node("poses"), self._index, items)
@@ -93,7 +92,6 @@ class MosaicTask(Task):
             statuses=found.statuses,
             device=found.device,
             warnings=(*self.warnings, *found.warnings),
-            fieldOfView=self.session.fieldOfView,
             otherMaps=otherMaps,
             **outputs.nodes,
         )

@@ -1,6 +1,7 @@
 """Checks FetoMosaic in the real application, on video whose path is known."""
 
 import csv
+import functools
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from medkernels.mosaic.homography import transform
 from medkernels.mrml import geometry, sequences
 from medkernels.mrml.nodes import VECTOR_VOLUME, add_node
 from medkernels.mrml.tables import read_column
+from medkernels.progress import silent
 from medkernels.ui import selftest
 
 FRAMES = 30
@@ -21,9 +23,19 @@ SIZE = 192
 GOOD_PIXELS = 1.5
 
 
+@functools.cache
+def _generated() -> ExampleTask:
+    task = ExampleTask(frames=FRAMES, size=SIZE, turns=0.7)
+    task.work(silent)
+    return task
+
+
 class FetoMosaicTest(selftest.PanelTest):
+    outputView = ("Map", "Background")
+
     def chooseInputs(self) -> None:
-        self.sequence, self.truth = ExampleTask(frames=FRAMES, size=SIZE, turns=0.7).run()
+        list(_generated().finish())
+        self.sequence, self.truth = _generated().result
         self.ui.sequenceSelector.setCurrentNode(self.sequence)
         self.panel.optionsForm.editors["max_canvas"].value = 4096
 

@@ -45,7 +45,7 @@ class Session:
         self.plane = Plane(videoNode)
         self.maskNode = maskNode
         self.indexValues: list[str] = []
-        self.frameShape: tuple[int, ...] = ()
+        self.lastFrame = np.empty((0, 0), np.uint8)
         self.fieldOfView: np.ndarray | None = None
         """The outline of the view, in a frame's pixels."""
         self._mask = Mask(maskNode, "mask", maskSegment) if maskNode is not None or maskSegment else None
@@ -55,7 +55,7 @@ class Session:
         self._options = options
         self._mosaicker: Any = None
         self._path: collections.deque[tuple[int | None, Any]] = collections.deque(maxlen=PATH_FRAMES)
-        self._unseen: tuple[np.ndarray, FrameResult] | None = None
+        self._unseen: FrameResult | None = None
         self._update: Update | None = None
         self._offeredAt = 0.0
 
@@ -63,10 +63,9 @@ class Session:
         """Place and paint a frame."""
         if self._mosaicker is None:
             self._mosaicker = self._makeMosaicker(frame.shape[:2])
-            self.frameShape = frame.shape
         placement: FrameResult = self._mosaicker.add(frame)
         self.indexValues.append(indexValue)
-        self._unseen = frame, placement
+        self.lastFrame, self._unseen = frame, placement
         if placement.pose is not None and placement.outline is not None and self.fieldOfView is None:
             self.fieldOfView = transform(np.linalg.inv(placement.pose), placement.outline)
         self._path.append((placement.map, placement.pose))
@@ -77,16 +76,16 @@ class Session:
         if self._unseen is None or self._update is not None or time.perf_counter() - self._offeredAt < everySeconds:
             return
         self._offeredAt = time.perf_counter()
-        (frame, placement), self._unseen = self._unseen, None
+        placement, self._unseen = self._unseen, None
         current = next((number for number, _ in reversed(self._path) if number is not None), -1)
         missing = np.full((3, 3), np.nan)
         poses = np.array([pose if number == current else missing for number, pose in self._path])
-        self._update = Update(frame, placement, self._mosaicker.changes(), self.centres(poses))
+        self._update = Update(self.lastFrame, placement, self._mosaicker.changes(), self.centres(poses))
 
     def takeUpdate(self) -> Update | None:
         """What has not been drawn yet. Each update builds on the last, so none may be skipped."""
-        update = self._update
-        if update is not None:
+        # Clearing it blindly could lose one that the worker has just offered.
+        if (update := self._update) is not None:
             self._update = None
         return update
 

@@ -12,6 +12,7 @@ from FetoMosaicLib.labels import optionRows, statusLabel
 from FetoMosaicLib.live import Feed, LiveTask
 from FetoMosaicLib.logic import FetoMosaicLogic
 from FetoMosaicLib.outputs import KINDS, ExportTask, MosaicTask
+from FetoMosaicLib.plane import Plane
 from FetoMosaicLib.recording import RecordingTask
 from FetoMosaicLib.session import Session
 from medkernels.mosaic import PRESETS, MosaicParameters
@@ -45,6 +46,7 @@ class FetoMosaicWidget(Panel):
         self.live: Live | None = None
         self._growingMap: display.GrowingMap | None = None
         self._fieldOfView: Any = None
+        self._lastFrame: Any = None
         self._liveStatus = ""
         ui.startButton.connect("clicked()", self.startLive)
         ui.pauseButton.connect("clicked()", self.pauseLive)
@@ -185,12 +187,14 @@ class FetoMosaicWidget(Panel):
 
     def onSceneClosing(self, *unused: Any) -> None:
         self._endLive()
-        self._fieldOfView = None
+        self._fieldOfView = self._lastFrame = None
         super().onSceneClosing()
 
     def keepResult(self, result: Any) -> str:
         self.keepNodes(OUTPUTS, result)
-        self._fieldOfView = result.fieldOfView
+        task = self.runner.task
+        assert isinstance(task, MosaicTask)
+        self._fieldOfView, self._lastFrame = task.session.fieldOfView, task.session.lastFrame
         if self.live is None:
             self._growingMap = None
         counts = collections.Counter(result.statuses).most_common()
@@ -213,6 +217,8 @@ class FetoMosaicWidget(Panel):
         video, pose = node.liveVolume if node.source == "live" else None, None
         if node.source == "sequence" and node.inputSequence is not None:
             video, pose = display.showRecording(node.inputSequence, node.poseSequence)
+        elif node.source in ("video", "folder") and node.mosaicVolume is not None and self._lastFrame is not None:
+            video = display.frameNode(Plane(), self._lastFrame)
         display.showFinished(video, node.mosaicVolume, node.pathModel, fit)
         if pose is not None and self._fieldOfView is not None:
             display.showFieldOfView(video, self._fieldOfView, pose)

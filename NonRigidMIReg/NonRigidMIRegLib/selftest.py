@@ -15,12 +15,14 @@ from medkernels.ui import selftest
 from medkernels.ui.views import PLOT
 from NonRigidMIRegLib.example import ExampleTask
 
-SMALL = (48, 48, 32)
-# About half a voxel of the small pair.
+SMALL = (64, 64, 44)
+# Under a voxel of the small pair, and a third of its error at the start.
 GOOD_MM = 2.5
 
 
 class NonRigidMIRegTest(selftest.PanelTest):
+    outputView = ("After", "Foreground")
+
     def chooseInputs(self) -> None:
         self.example = ExampleTask(size=SMALL, same_contrast=False).run()
         self.ui.fixedSelector.setCurrentNode(self.example.fixed)
@@ -77,12 +79,14 @@ class NonRigidMIRegTest(selftest.PanelTest):
             self.saveAndReopen()
 
     def test_masksInitialTransformLabelsAndFurtherOutputs(self) -> None:
+        from scipy.ndimage import binary_dilation
+
         from medkernels.registration.phantom import make_pair
 
         self.chooseInputs()
         node, pair = self.panel.parameterNode, make_pair(SMALL)
         fixedLabels, node.movingLabelMap = add_node(LABEL_MAP, "Fixed labels"), add_node(LABEL_MAP, "Moving labels")
-        write_volume(fixedLabels, pair.fixed_labels)
+        write_volume(fixedLabels, pair.fixed.with_array(binary_dilation(pair.fixed_labels.array, iterations=4)))
         write_volume(node.movingLabelMap, pair.moving_labels)
         mask = add_node(SEGMENTATION, "Body")
         slicer.modules.segmentations.logic().ImportLabelmapToSegmentationNode(fixedLabels, mask)

@@ -62,7 +62,7 @@ class SequenceTask(Task):
         self._indexValues = [sequenceNode.GetNthIndexValue(n) for n in range(count)]
         self._fixedFrame = int(fixedFrame)
         self._fixedMask = optionalMask(fixedMask, "fixed mask", fixedSegment)
-        self._options = options
+        self._options = {"interpolation": "nearest", **options} if self._frames[0].is_labels else options
         self.history: list[Iteration] = []
         """That of the frame being registered."""
 
@@ -108,7 +108,7 @@ class SequenceTask(Task):
         return node
 
     def _warpedNode(self, n: int) -> Any:
-        node = slicer.vtkMRMLScalarVolumeNode()
+        node = slicer.vtkMRMLLabelMapVolumeNode() if self._frames[n].is_labels else slicer.vtkMRMLScalarVolumeNode()
         # The sequence takes a copy, so each array can go as soon as it is written.
         images.write_volume(node, self._warped.pop(n))
         return node

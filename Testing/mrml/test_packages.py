@@ -45,7 +45,10 @@ def pip_says(monkeypatch):
     ("output", "cause"),
     [
         ("WARNING: Retrying (Retry(total=0))\nERROR: No matching distribution", "cannot be reached"),
-        ("Collecting av\nERROR: No space left on device\nbye", "av could not be installed: No space left on device$"),
+        (
+            "Collecting av\nERROR: No space left on device\nbye",
+            "packages could not be installed: No space left on device$",
+        ),
     ],
 )
 def test_a_failed_install_names_its_cause(pip_says, output, cause):

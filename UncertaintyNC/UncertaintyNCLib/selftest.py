@@ -17,6 +17,8 @@ GARBAGE = 5000.0
 
 
 class UncertaintyNCTest(selftest.PanelTest):
+    outputView = ("Result", "Background")
+
     def chooseInputs(self) -> None:
         """A ramp on an oblique grid, with half its voxels replaced by garbage."""
         from scipy.spatial.transform import Rotation
@@ -106,13 +108,15 @@ class UncertaintyNCTest(selftest.PanelTest):
         self.assertIn("between 0 and 1", self.ui.statusLabel.text)
         self.assertIsNone(self.outputNode())
 
-    def test_previewFollowsTheSliderAndTheSlice(self) -> None:
+    def test_previewFollowsTheSliderTheSliceAndTheInput(self) -> None:
         if not self.hasWindow:
             return
         self.press(self.ui.exampleButton)
         self.ui.previewCheckBox.checked = True
         node, views = self.panel.parameterNode, self.panel.views
-        for sigma, step in ((1.5, 0), (3.0, 0), (3.0, 9)):
+        for sigma, step, brighter in ((1.5, 0, 0), (3.0, 0, 0), (3.0, 9, 0), (3.0, 0, 100)):
+            if brighter:
+                slicer.util.updateVolumeFromArray(node.inputVolume, arrayFromVolume(node.inputVolume) + brighter)
             self.panel.optionsForm.editors["sigma"].value = sigma
             views.logic("Result").SetSliceOffset(views.logic("Result").GetSliceOffset() + step)
             self.waitUntil(lambda: self.panel.runner.is_idle and self.panel.preview.runner.is_idle)

@@ -9,6 +9,7 @@ from slicer.i18n import tr as _
 from medkernels.convolution import OUTPUTS, ConvolutionParameters
 from medkernels.mrml.nodes import scalar_volumes
 from medkernels.mrml.task import Call, Task
+from medkernels.ui import packages
 from medkernels.ui.connectors import Choice, Segment
 from medkernels.ui.options import OptionsForm, Row, show_rows
 from medkernels.ui.panel import Panel
@@ -91,7 +92,8 @@ class UncertaintyNCWidget(Panel):
         show_rows(source == "range", ui.rangeRow)
         show_rows(source == "variance", ui.varianceSelector)
         show_rows(source == "reference", ui.referenceSelector)
-        ui.previewCheckBox.enabled = self.runner.task is None and self.parameterNode.inputVolume is not None
+        isReady = self.runner.task is None and not packages.missing_for_cpu()
+        ui.previewCheckBox.enabled = isReady and self.parameterNode.inputVolume is not None
         if self.parameterNode.inputVolume is None:
             ui.previewCheckBox.checked = False
         elif self._isPreviewing:

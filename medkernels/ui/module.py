@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Any
 
+import qt
 import slicer
 from slicer.i18n import tr as _
 from slicer.ScriptedLoadableModule import ScriptedLoadableModule, ScriptedLoadableModuleLogic
@@ -32,6 +33,7 @@ class Module(ScriptedLoadableModule):
 
     def _register(self) -> None:
         self._views.register()
+        slicer.mrmlScene.AddObserver(slicer.mrmlScene.EndImportEvent, self._onSceneImported)
         if not hasattr(slicer.modules, "sampledata"):
             return
         import SampleData
@@ -44,6 +46,14 @@ class Module(ScriptedLoadableModule):
             customDownloader=self._loadExample,
             thumbnailFileName=str(Path(self.parent.path).parent / "Resources" / "Icons" / f"{self.moduleName}.png"),
         )
+
+    def _onSceneImported(self, *unused: Any) -> None:
+        # The helper nodes that the views showed are not saved, and only the panel can make them again.
+        def showAgain() -> None:
+            if self._views.is_shown:
+                slicer.util.getModuleWidget(self.moduleName).showAgain()
+
+        qt.QTimer.singleShot(0, showAgain)
 
     def _loadExample(self, source: Any) -> None:
         slicer.util.selectModule(self.moduleName)

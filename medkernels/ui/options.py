@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import html
 import json
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -135,7 +136,7 @@ def show_rows(visible: bool, *fields: Any) -> None:
 
 def _tool_tip(name: str, spec: Spec) -> str:
     text = f"{spec.help} ({spec.unit})" if spec.unit else spec.help
-    return _("<p>{help}.</p><p>In scripts: <code>{name}</code></p>").format(help=text, name=name)
+    return _("<p>{help}.</p><p>In scripts: <code>{name}</code></p>").format(help=html.escape(text), name=name)
 
 
 def _editor(spec: Spec, row: Row, edited: Callable[[Any], None]) -> tuple[Any, Callable[[Any], None]]:

@@ -57,7 +57,7 @@ def install(requirements: list[str], progress: Progress) -> None:
         process = slicer.util.launchConsoleProcess(command, useStartupEnvironment=False)
         log = _follow(process, progress)
     if process.returncode:
-        raise DeviceError(f"{names(requirements)} could not be installed: {_cause(log)}")
+        raise DeviceError(f"the packages could not be installed: {_cause(log)}")
     importlib.invalidate_caches()
     forget_devices()
 

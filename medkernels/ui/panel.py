@@ -22,7 +22,7 @@ from medkernels.ui.first_use import DeviceLine
 from medkernels.ui.options import OptionsForm
 from medkernels.ui.runner import Runner
 from medkernels.ui.status import StatusLine
-from medkernels.ui.views import Layout
+from medkernels.ui.views import Layout, remove_orphans
 
 FORMAT_VERSION = 1
 """Stored in each parameter node. Fields may be added freely; raise it when a stored field changes its meaning."""
@@ -98,7 +98,7 @@ class Panel(ScriptedLoadableModuleWidget, VTKObservationMixin):
         self.optionsForm: OptionsForm = self.connectors["options"]
 
         ui.applyButton.connect("clicked()", self.apply)
-        ui.cancelButton.connect("clicked()", self.cancel)
+        ui.cancelButton.connect("clicked()", self._onCancelClicked)
         ui.exampleButton.connect("clicked()", self.loadExample)
         ui.resetOptionsButton.connect("clicked()", self.optionsForm.reset)
         ui.installButton.connect("clicked()", lambda: self.whenInstalled(lambda: None, insist=True))
@@ -108,8 +108,6 @@ class Panel(ScriptedLoadableModuleWidget, VTKObservationMixin):
         # Selectors lose their nodes while a scene loads or closes, and must not write that to the parameter node.
         self.addObserver(scene, scene.StartBatchProcessEvent, self._disconnectParameterNode)
         self.addObserver(scene, scene.EndBatchProcessEvent, self._connectParameterNode)
-        # The helper nodes that the views showed are not saved.
-        self.addObserver(scene, scene.EndImportEvent, self.showAgain)
         self._connectParameterNode()
 
     def cleanup(self) -> None:
@@ -121,6 +119,8 @@ class Panel(ScriptedLoadableModuleWidget, VTKObservationMixin):
     def enter(self) -> None:
         if self.parameterNode is not None and self.runner.task is None:
             self.chooseInputs()
+            # Segments may have been added or renamed in another module.
+            self.parameterNode.Modified()
             self._lookForDevice()
 
     def onReload(self) -> None:
@@ -154,7 +154,7 @@ class Panel(ScriptedLoadableModuleWidget, VTKObservationMixin):
             self.status.show_error(error)
             return
         self.runner.start(task, onDone, self.status.show_error, self.onProgress, self.onTaskEnded)
-        self.status.show_progress(0.0, "")
+        self.status.begin()
         self.update()
         if watched:
             qt.QTimer.singleShot(WATCH_AFTER_MS, functools.partial(self._openViews, task, self.showViews()))
@@ -167,6 +167,7 @@ class Panel(ScriptedLoadableModuleWidget, VTKObservationMixin):
         """Let go of everything in the scene."""
         self.cancel()
         self.status.show("")
+        self.views.leave()
 
     def whenInstalled(self, action: Callable[[], None], *, insist: bool = False) -> None:
         """Call `action` once the packages that it needs are there, asking the user first if they are not."""
@@ -208,7 +209,7 @@ class Panel(ScriptedLoadableModuleWidget, VTKObservationMixin):
             yield from self.views.show()
             self.showInViews(fit)
 
-    def showAgain(self, *unused: Any) -> None:
+    def showAgain(self) -> None:
         """If the module's layout is up, fill it again once the present event has been dealt with."""
 
         def show() -> None:
@@ -241,6 +242,11 @@ class Panel(ScriptedLoadableModuleWidget, VTKObservationMixin):
         self.status.show(_("The example is loaded. Press Apply."))
         yield
         yield from self.showViews()
+
+    def _onCancelClicked(self) -> None:
+        # Once the outputs are being written, stopping would leave them half new.
+        if not self.runner.is_writing:
+            self.cancel()
 
     def _openViews(self, task: Task, steps: Iterator[None]) -> None:
         if self.runner.task is task and not self.runner.is_writing and next(steps, "done") is None:
@@ -280,3 +286,5 @@ class Panel(ScriptedLoadableModuleWidget, VTKObservationMixin):
     def _onNodeRemoving(self, scene: Any, event: str, node: Any) -> None:
         if self.runner.task is not None and node in self.runner.task.nodes:
             self.cancel(_('Stopped, because "{name}" was deleted.').format(name=node.GetName()))
+        if node.IsA("vtkMRMLVolumeNode") and not scene.IsClosing():
+            qt.QTimer.singleShot(0, remove_orphans)

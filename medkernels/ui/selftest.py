@@ -42,7 +42,10 @@ class _Faults(logging.Handler):
 
 
 class PanelTest(ScriptedLoadableModuleTest):
-    """A module's test class is named <Module>Test, and supplies `chooseInputs`, `inputNode` and `outputNode`."""
+    """A module's test class is named <Module>Test, and supplies all that comes before `setUp`."""
+
+    outputView: tuple[str, str]
+    """The view and the layer that show the main output."""
 
     def chooseInputs(self) -> None:
         """Generate small inputs, and choose them in the panel's own widgets."""
@@ -186,6 +189,7 @@ class PanelTest(ScriptedLoadableModuleTest):
         self.saveAndReopen()
         self.assertEqual(self.panel.optionsForm.options, options)
         self.assertEqual(self.ui.deviceComboBox.currentIndex, 2)
+        self.assertShown(self.outputView[0], self.outputNode(), self.outputView[1])
         self.assertEqual((self.inputNode().GetName(), self.outputNode().GetName()), names)
         np.testing.assert_array_equal(slicer.util.arrayFromVolume(self.outputNode()), voxels)
 

@@ -1,6 +1,7 @@
 """The progress bar and the message under Apply."""
 
 import logging
+import time
 from typing import Any
 
 import qt
@@ -19,6 +20,7 @@ class StatusLine:
         self._label = label
         self._icon_label = icon_label
         self._progress_bar = progress_bar
+        self._compiling_since = 0.0
         self.kind = ""
         """"", "warning" or "error"."""
         self.show("")
@@ -38,14 +40,21 @@ class StatusLine:
         self.show("\n".join([*map(sentence, warnings), summary]), "warning" if warnings else "")
 
     def show_progress(self, fraction: float, message: str) -> None:
-        """Say how far a run is. With nothing done yet, the bar just moves."""
+        """Say how far a run is. While it compiles there is no telling, so the seconds are counted instead."""
         from medkernels.device.activity import compiling
 
-        self._progress_bar.maximum = 100 if fraction > 0 and not compiling() else 0
         self._progress_bar.value = round(100 * fraction)
         if compiling():
-            message = _("Compiling for this machine, which only the first run waits for")
+            self._compiling_since = self._compiling_since or time.perf_counter()
+            text = _("Compiling for this machine ({seconds:.0f} s). Only the first run waits for this")
+            message = text.format(seconds=time.perf_counter() - self._compiling_since)
         self.show(sentence(message, "") or _("Starting"))
+
+    def begin(self) -> None:
+        """Say that a run has started."""
+        self._compiling_since = 0.0
+        self._progress_bar.value = 0
+        self.show(_("Starting"))
 
     def show_error(self, error: Exception) -> None:
         """Name the cause. An error that MedKernels did not raise on purpose also goes to the log, in full."""

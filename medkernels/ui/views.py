@@ -14,6 +14,7 @@ from medkernels.mrml.nodes import SCALAR_VOLUME, find_helper, helper_node, remov
 PLOT = "Plot"
 HEADER_COLOR = "#8fb3c9"
 RAMP_COLORS = 256
+TWIN_OF = "MedKernels.TwinOf"
 
 
 class Layout:
@@ -21,6 +22,8 @@ class Layout:
 
     Scenes store `number` and the views' names, so they never change.
     """
+
+    users_own: int = slicer.vtkMRMLLayoutNode.SlicerLayoutFourUpView
 
     def __init__(self, number: int, module: str, *rows: Mapping[str, str], linked: bool = True) -> None:
         self.number = number
@@ -53,8 +56,16 @@ class Layout:
                     self._add_view(key, label)
                     yield
         if not self.is_shown:
-            slicer.app.layoutManager().setLayout(self.number)
+            manager = slicer.app.layoutManager()
+            if manager.layout < slicer.vtkMRMLLayoutNode.SlicerLayoutCustomView:
+                Layout.users_own = manager.layout
+            manager.setLayout(self.number)
             yield
+
+    def leave(self) -> None:
+        """If this layout is up, go back to the standard one that the user last had."""
+        if self.is_shown:
+            slicer.app.layoutManager().setLayout(Layout.users_own)
 
     def view(self, key: str) -> Any:
         """The view node, or None before the layout is first shown."""
@@ -152,12 +163,20 @@ def tinted(
     twin.GetDisplayNode().SetAndObserveColorNodeID(color)
     with slicer.util.NodeModify(twin):
         twin.SetName(node.GetName())
+        twin.SetAttribute(TWIN_OF, node.GetID())
         twin.CopyOrientation(node)
         twin.SetAndObserveTransformNodeID(
             None if node.GetParentTransformNode() in ignoring else node.GetTransformNodeID()
         )
         twin.SetAndObserveImageData(node.GetImageData())
     return twin
+
+
+def remove_orphans() -> None:
+    """Remove the tinted helpers of volumes that have been deleted, which would keep their voxels alive."""
+    for twin in slicer.util.getNodesByClass(SCALAR_VOLUME):
+        if (original := twin.GetAttribute(TWIN_OF)) and slicer.mrmlScene.GetNodeByID(original) is None:
+            slicer.mrmlScene.RemoveNode(twin)
 
 
 def color_ramp(key: str, stops: Sequence[tuple[float, float, float, float]]) -> str:
