@@ -24,10 +24,10 @@ def test_in_vivo_lines_up(hardware, data, step, gap):
 
 
 def test_a_real_limb_over_the_same_placenta_is_not_painted(hardware, data):
-    frames = in_vivo(data)[0][10:30]
-    frames[5:13] = [read_rgb(data / "fetoscopy/still_limb.png")] * 8
-    _, result = run(frames, hardware)
-    assert set(result.statuses[5:13]) <= {Status.UNCERTAIN, Status.LOST} and result.maps[0].placed[13:].all()
+    frames = in_vivo(data)[0]
+    _, result = run([*frames[10:15], *[read_rgb(data / "fetoscopy/still_limb.png")] * 4, *frames[35:42]], hardware)
+    assert set(result.statuses[5:9]) <= {Status.UNCERTAIN, Status.LOST} and result.maps[0].placed[9:].all()
+    assert (result.maps[0].image[..., 0] < result.maps[0].image[..., 1] * 1.2 + 1).mean() > 0.995
 
 
 def test_a_spiral_over_a_photograph_survives_the_laser(hardware, data):

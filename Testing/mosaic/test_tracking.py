@@ -105,6 +105,7 @@ def test_a_limb_across_the_view_is_placed_but_not_painted(cpu):
     _, result = run(frames[:40], cpu)
     assert result.statuses[19:27] == (Status.TRACKED, *[Status.UNCERTAIN] * 6, Status.TRACKED)
     assert result.maps[0].placed.all() and "6 of 40 frames disagree" in result.warnings[0]
+    assert np.linalg.norm(travel(result.maps[0].poses) - travel(video.poses[:40]), axis=1).max() < 1
     assert (result.maps[0].image[..., 1] < result.maps[0].image[..., 2].astype(int) + 30).all()
 
 

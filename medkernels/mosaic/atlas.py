@@ -81,7 +81,8 @@ class Atlas:
         for key in keys:
             number = self.graph.maps[key]
             self._stale.add(number)
-            self.paint(number, self.graph.poses[key], self.graph.keyframes[key].shot, self.lighting.of(key))
+            if (keyframe := self.graph.keyframes[key]).is_clean:
+                self.paint(number, self.graph.poses[key], keyframe.shot, self.lighting.of(key))
 
     def paint(self, number: int, pose: np.ndarray, shot: Shot, correction: np.ndarray) -> None:
         gains = self._operations.upload(gain_grid(correction))
@@ -160,5 +161,7 @@ class Atlas:
 
     def _merge(self, old: int, heir: int, in_use: set[int]) -> None:
         graph = self.graph
-        if old not in in_use and old in graph.maps and graph.maps[old] == graph.maps.get(heir):
+        if old in in_use or old not in graph.maps or graph.maps[old] != graph.maps.get(heir):
+            return
+        if graph.keyframes[heir].is_clean or not graph.keyframes[old].is_clean:
             self._maps.history.reanchor(old, heir, graph.absorb(old, heir))

@@ -19,6 +19,7 @@ SPILL = 0.1  # share of a link's tilt by which its other motions are doubted
 class Keyframe:
     shot: Shot
     features: Features
+    is_clean: bool = True  # or else it serves for tracking, but is not painted
 
 
 @dataclass(frozen=True)

@@ -55,9 +55,9 @@ def gain_grid(corrections: np.ndarray) -> np.ndarray:
 
 
 def estimate_lighting(graph: Graph) -> Lighting:
-    keys = list(graph.keyframes)
+    keys = [key for key, keyframe in graph.keyframes.items() if keyframe.is_clean]
     position = {key: index for index, key in enumerate(keys)}
-    pairs = np.array([(position[a], position[b]) for a, b in graph.links])
+    pairs = np.array([(position[a], position[b]) for a, b in graph.links if a in position and b in position])
     if len(pairs) == 0:
         return Lighting()
     own, other = np.concatenate([pairs, pairs[:, ::-1]]).T

@@ -27,7 +27,7 @@ BLUR_RADIUS = 12
 SIGMAS = ((1.1, 5.0), *[(0.8, 3.0)] * (LEVELS - 1))  # of each level: the first hides grain, the second finds shading
 MIN_WEIGHT = 0.6  # a coarse pixel needs this share of usable pixels
 KNEE = 0.012  # contrast past which asinh compresses, so that a few bright particles cannot outvote faint vessels
-SIFT_GAIN = 30.0  # grey levels for each unit of a pyramid
+SIFT_GAIN = 40.0  # grey levels for each unit of a pyramid
 
 MAX_STEPS = 10  # Gauss-Newton steps on each level
 SETTLED = 0.02  # pixels of the level: a smaller step is the last

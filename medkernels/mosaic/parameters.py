@@ -33,7 +33,7 @@ class MosaicParameters:
     conditioning: bool = parameter(True, "Remove shading and grain, and raise contrast, before SIFT")
     sift_contrast: float = parameter(0.04, "Least contrast of a SIFT feature, as in OpenCV", range=(0.001, 0.5))
     min_correlation: float = parameter(
-        0.3, "A frame that correlates less with its keyframe is not placed (keyframes only)", range=(0.1, 0.99)
+        0.25, "A frame that correlates less with its keyframe is not placed (keyframes only)", range=(0.1, 0.99)
     )
     keyframe_spacing: float = parameter(
         0.15, "Distance between keyframes, as a part of the view's width (keyframes only)", range=(0.05, 0.4)

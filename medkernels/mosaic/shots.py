@@ -10,7 +10,6 @@ from medkernels.mosaic.operations import CELLS, Array, Operations, Optics
 from medkernels.mosaic.view import SIDE, cell_centres
 
 CELL_CENTRES = cell_centres(CELLS)
-SAME_COLOUR = 0.04  # in logarithms
 
 
 @dataclass(frozen=True)
@@ -30,11 +29,6 @@ class Shot:
     def hues(self) -> np.ndarray:
         """The thumbnail less its median colour."""
         return self.log_colours - median_colour(self.log_colours)
-
-    def still_shows(self, cells: np.ndarray) -> bool:
-        """Whether most of the known cells of an earlier thumbnail have kept their colour."""
-        change = abs(self.log_colours - cells).max(axis=1)
-        return bool((change < SAME_COLOUR).sum() > (change >= SAME_COLOUR).sum())
 
     def changes_from(self, reference: "Shot", matrix: np.ndarray) -> np.ndarray:
         """This thumbnail less the reference's at the same spots."""

@@ -32,7 +32,7 @@ class KeyframeTracker(Tracker):
         self._atlas = Atlas(device, operations, parameters, maps)
         self._locator = Locator(operations, parameters)
         self._previous: Fix | None = None  # the last frame, if it was placed on a map or in the trial
-        self._known: Fix | None = None  # the last frame placed on a map
+        self._known: Fix | None = None  # the last clean frame placed on a map
         self._velocity = np.eye(3)  # the last frame's view to that of the one before
         self._run = 0  # frames followed without a break
         self._is_confirmed = False  # whether any frame has yet matched another
@@ -62,7 +62,8 @@ class KeyframeTracker(Tracker):
         if self.is_searching:
             self._tick()
             return Placement(Status.LOST)
-        self._known = fix
+        if fix.is_clean:
+            self._known = fix
         self._tick()
         number, pose = self._graph.maps[fix.key], self._pose(fix)
         if fix.is_clean:
@@ -90,10 +91,11 @@ class KeyframeTracker(Tracker):
         if fix is None or (self.is_searching and not fix.is_clean):
             fix = None
             self._lose()
-        found = self._relocalise(shot) if self.is_searching else None
+        has_moved = fix is not None and separation(self._pose(fix)) > BASELINE
+        found = self._relocalise(shot, has_moved) if self.is_searching else None
         self._is_confirmed |= fix is not None or found is not None
         if found is not None:
-            self._end_trial(fix, found)
+            self._end_trial(fix if has_moved else None, found)
             return found, Status.RELOCALISED
         if fix is None:
             return self._start_trial(shot), Status.TRACKED
@@ -106,32 +108,44 @@ class KeyframeTracker(Tracker):
         if is_to_previous:
             self._previous = self._promote(self._previous)
         fix = self._locator.fix(self._graph, shot, self._previous.key, alignment)
-        if fix is not None:
-            # An intruder that moves with the camera passes out of the keyframe's sight, but is there all the same.
-            if fix.is_clean and self._previous.intruder is not None and shot.still_shows(self._previous.intruder):
-                fix = replace(fix, intruder=self._previous.intruder)
-            self._velocity = similarity_of(np.linalg.inv(self._previous.matrix) @ fix.matrix)
-            if fix.is_clean and separation(fix.matrix) > BASELINE and separation(self._velocity) > MOVING:
-                learn_pattern(self._operations, shot, self._graph.keyframes[fix.key].shot, fix.matrix)
-        return fix
+        if fix is None:
+            return None
+        keyframe, intruder = self._graph.keyframes[fix.key], fix.intruder
+        if not keyframe.is_clean and self._known is not None:  # ask the last clean one, distant as it is
+            judged = self._locator.transfer(self._graph, shot, self._pose(fix), [self._known.key])
+            intruder = judged[0].intruder if judged and not judged[0].can_be_keyframe else None
+        if self._previous.intruder is not None:
+            intruder = self._previous.intruder.persisting(shot, intruder)
+        self._velocity = similarity_of(np.linalg.inv(self._previous.matrix) @ fix.matrix)
+        if fix.is_clean and separation(fix.matrix) > BASELINE and separation(self._velocity) > MOVING:
+            learn_pattern(self._operations, shot, keyframe.shot, fix.matrix)
+        return fix if intruder is fix.intruder else replace(fix, intruder=intruder)
 
-    def _relocalise(self, shot: Shot) -> Fix | None:
+    def _relocalise(self, shot: Shot, has_moved: bool) -> Fix | None:
         if self._known is None:
             return None
         near = [key for _, key in self._neighbours(self._known)[:NEAR_CANDIDATES]]
         others = [key for key, number in self._graph.maps.items() if number != TRIAL and key not in near]
-        far = sweep(others, FAR_CANDIDATES, len(self._maps.history))
-        return self._locator.recognise(self._graph, shot, near + far, self._known)
+        others = [key for key in others if self._graph.keyframes[key].is_clean]
+        turn, guess = len(self._maps.history), self._known
+        if turn % 2:  # SIFT finds little in faint video, so the search also visits the neighbours in turn
+            key = near[turn // 2 % len(near)]
+            guess = Fix(self._graph.keyframes[key].shot, key)
+        fixes = self._locator.recognise(self._graph, shot, near + sweep(others, FAR_CANDIDATES, turn), guess)
+        # Distant views differ in light as if something intruded. A trial that has moved cleanly says otherwise.
+        return next((replace(fix, intruder=None) for fix in fixes if fix.is_clean or has_moved), None)
 
     def _keep_up(self, fix: Fix) -> Fix:
         """Once the view has left its keyframe, change to a nearer one, or make one."""
         spacing = self._parameters.keyframe_spacing
-        if separation(fix.matrix) < spacing:
+        if separation(fix.matrix) < spacing and (self._graph.keyframes[fix.key].is_clean or not fix.is_clean):
             return fix
         near = [key for distance, key in self._neighbours(fix)[:2] if distance < 0.9 * spacing and key != fix.key]
-        other = self._locator.transfer(self._graph, fix.shot, self._pose(fix), near)
+        others = self._locator.transfer(self._graph, fix.shot, self._pose(fix), near)
+        other = next((each for each in others if each.is_clean), None)
         if other is None:
-            return self._promote(fix) if fix.is_clean else fix
+            is_due = fix.is_clean or (fix.can_be_keyframe and separation(fix.matrix) > 1.3 * spacing)
+            return self._promote(fix) if is_due else fix
         self._maps.history.hand_over(other.key, other.matrix)
         return replace(other, intruder=fix.intruder)
 
@@ -139,10 +153,10 @@ class KeyframeTracker(Tracker):
         """Make the history's last frame a keyframe."""
         assert fix.alignment is not None
         link = Link.measured(fix.matrix, fix.alignment.fit.information)
-        keyframe = Keyframe(fix.shot, self._locator.features(fix.shot))
+        keyframe = Keyframe(fix.shot, self._locator.features(fix.shot), fix.is_clean)
         key = self._atlas.extend(fix.key, link, keyframe, self._correction(fix))
         self._maps.history.hand_over(key, np.eye(3))
-        return Fix(fix.shot, key)
+        return Fix(fix.shot, key, intruder=fix.intruder)
 
     def _start_trial(self, shot: Shot) -> Fix:
         """The very first is shown at once, and withdrawn if the next frame does not bear it out."""
@@ -155,9 +169,9 @@ class KeyframeTracker(Tracker):
         return Fix(shot, key)
 
     def _end_trial(self, in_trial: Fix | None, found: Fix) -> None:
-        """A frame has been found on a map. If it is also in a trial that has moved, the trial joins that map."""
+        """A frame has been found on a map. If it is given a place in the trial too, the trial joins that map."""
         assert found.alignment is not None
-        if in_trial is not None and separation(self._pose(in_trial)) > BASELINE:
+        if in_trial is not None:
             keys = self._graph.members(TRIAL)
             link = Link.measured(found.matrix, found.alignment.fit.information).seen_from(
                 np.linalg.inv(in_trial.matrix)
@@ -182,7 +196,9 @@ class KeyframeTracker(Tracker):
             self._previous = self._known = self._promote(last)
 
     def _neighbours(self, fix: Fix) -> list[tuple[float, int]]:
-        return self._graph.nearest(self._pose(fix), self._graph.maps[fix.key])
+        """Separation and key of the clean keyframes on a fix's map, the nearest first."""
+        nearest = self._graph.nearest(self._pose(fix), self._graph.maps[fix.key])
+        return [(distance, key) for distance, key in nearest if self._graph.keyframes[key].is_clean]
 
     def _pose(self, fix: Fix) -> np.ndarray:
         return normalised(self._graph.poses[fix.key] @ fix.matrix)

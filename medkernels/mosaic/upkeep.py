@@ -84,7 +84,7 @@ class Upkeep:
         return Revision(graph, lighting, canvases)
 
     def _draw(self, graph: Graph, lighting: Lighting, canvases: Mapping[int, Canvas], progress: Progress) -> None:
-        keys = [key for key, number in graph.maps.items() if number in canvases]
+        keys = [key for key, number in graph.maps.items() if number in canvases and graph.keyframes[key].is_clean]
         shots = {key: graph.keyframes[key].shot for key in keys}
         for number, canvas in canvases.items():
             members = [key for key in keys if graph.maps[key] == number]
