@@ -91,7 +91,7 @@ class KeyframeTracker(Tracker):
         if fix is None or (self.is_searching and not fix.is_clean):
             fix = None
             self._lose()
-        has_moved = fix is not None and separation(self._pose(fix)) > BASELINE
+        has_moved = fix is not None and float(separation(self._pose(fix))) > BASELINE
         found = self._relocalise(shot, has_moved) if self.is_searching else None
         self._is_confirmed |= fix is not None or found is not None
         if found is not None:

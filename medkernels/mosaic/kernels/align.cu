@@ -38,8 +38,8 @@ __device__ __forceinline__ float3 sample(const float* __restrict__ image, int si
 }
 
 // This thread's share of the sums. The finest level is blurred enough for every other row to do.
-__device__ __forceinline__ void accumulate(const float* __restrict__ image, const float* __restrict__ reference, int level,
-                                           const Homography h, float cutoff, float (&sums)[SUMS]) {
+__device__ __forceinline__ void accumulate(const float* __restrict__ image, const float* __restrict__ reference,
+                                           int level, const Homography h, float cutoff, float (&sums)[SUMS]) {
     const int side = SIDE >> level, column = threadIdx.x & (side - 1), row_step = level ? 1 : 2;
     const float x = to_view(column, side), quarter = side / 4, inverse_cutoff = 1 / cutoff;
     if (column == 0 || column == side - 1) return;
@@ -50,10 +50,14 @@ __device__ __forceinline__ void accumulate(const float* __restrict__ image, cons
         const float3 p = h(x, y), other = sample(reference, side, p.x, p.y);
         const float residual = at[0] - other.x;
         if (isnan(own_x + own_y + residual)) continue;
-        const float gx = quarter * (0.5f * own_x + p.z * (other.y * (h.m[0] - p.x * h.m[6]) + other.z * (h.m[3] - p.y * h.m[6])));
-        const float gy = quarter * (0.5f * own_y + p.z * (other.y * (h.m[1] - p.x * h.m[7]) + other.z * (h.m[4] - p.y * h.m[7])));
-        const float radial = gx * x + gy * y, ratio = residual * inverse_cutoff, weight = __fdividef(1.f, 1 + ratio * ratio);
-        const float terms[9] = {gx, gy, gy * x - gx * y, radial, gx * x - gy * y, gx * y + gy * x, -radial * x, -radial * y, residual};
+        const float gx =
+            quarter * (0.5f * own_x + p.z * (other.y * (h.m[0] - p.x * h.m[6]) + other.z * (h.m[3] - p.y * h.m[6])));
+        const float gy =
+            quarter * (0.5f * own_y + p.z * (other.y * (h.m[1] - p.x * h.m[7]) + other.z * (h.m[4] - p.y * h.m[7])));
+        const float radial = gx * x + gy * y, ratio = residual * inverse_cutoff,
+                    weight = __fdividef(1.f, 1 + ratio * ratio);
+        const float terms[9] = {gx,          gy,          gy * x - gx * y, radial, gx * x - gy * y, gx * y + gy * x,
+                                -radial * x, -radial * y, residual};
         int sum = 0;
 #pragma unroll
         for (int i = 0; i < 8; i++)
@@ -69,7 +73,8 @@ __device__ __forceinline__ int fold(float (&sums)[SUMS]) {
     const bool upper = threadIdx.x & LANE_BIT;
 #pragma unroll
     for (int i = 0; i < HALF; i++)
-        sums[i] = (upper ? sums[HALF + i] : sums[i]) + __shfl_xor_sync(ALL_LANES, upper ? sums[i] : sums[HALF + i], LANE_BIT);
+        sums[i] =
+            (upper ? sums[HALF + i] : sums[i]) + __shfl_xor_sync(ALL_LANES, upper ? sums[i] : sums[HALF + i], LANE_BIT);
     return upper ? HALF : 0;
 }
 
@@ -100,8 +105,8 @@ __device__ __forceinline__ float entry(const float* totals, int i, int j, int fr
 }
 
 // Run by one warp, whose lane i holds row i for Gauss-Jordan elimination. Returns the largest part of the step.
-__device__ __forceinline__ float take_step(const float* totals, float precision, int free, float stiffness, float& moved,
-                                           Homography& h) {
+__device__ __forceinline__ float take_step(const float* totals, float precision, int free, float stiffness,
+                                           float& moved, Homography& h) {
     const int i = threadIdx.x % 8;
     float row[9], step[8], diagonal = 1, largest = 0;
 #pragma unroll
@@ -116,7 +121,8 @@ __device__ __forceinline__ float take_step(const float* totals, float precision,
     }
     moved += row[8] / diagonal;
 #pragma unroll
-    for (int k = 0; k < 8; k++) step[k] = __shfl_sync(ALL_LANES, row[8] / diagonal, k), largest = fmaxf(largest, fabsf(step[k]));
+    for (int k = 0; k < 8; k++)
+        step[k] = __shfl_sync(ALL_LANES, row[8] / diagonal, k), largest = fmaxf(largest, fabsf(step[k]));
     if (threadIdx.x == 0) {
         const float depth = h.m[8] + h.m[6] * step[0] + h.m[7] * step[1];
         for (float* m = h.m; m < h.m + 9; m += 3) {
@@ -152,7 +158,8 @@ __device__ __forceinline__ void compare(const float* __restrict__ image, const f
 }
 
 extern "C" __global__ void __launch_bounds__(512)
-align(const float* __restrict__ pyramid, const Task* tasks, int finest, int coarsest, int freedoms, Stiffness stiffness, Fit* fits) {
+    align(const float* __restrict__ pyramid, const Task* tasks, int finest, int coarsest, int freedoms,
+          Stiffness stiffness, Fit* fits) {
     __shared__ Task task;
     __shared__ float totals[SUMS], largest;
     if (threadIdx.x == 0) task = tasks[blockIdx.x];
@@ -165,7 +172,8 @@ align(const float* __restrict__ pyramid, const Task* tasks, int finest, int coar
     for (int level = coarsest; level >= finest; level--)
         for (int step = 0; step < MAX_STEPS; step++) {
             float sums[SUMS] = {};
-            accumulate(pyramid + level_start(level), task.reference + level_start(level), level, h, float(OUTLIER_SCALE) * scale, sums);
+            accumulate(pyramid + level_start(level), task.reference + level_start(level), level, h,
+                       float(OUTLIER_SCALE) * scale, sums);
             add_up(sums, totals);
             scale = fmaxf(totals[ABSOLUTE] / fmaxf(totals[COUNT], 1.f), 0.01f);
             precision = (level ? 1 : 2) / (float(PIXELS_PER_SAMPLE) * scale * scale);
@@ -180,13 +188,14 @@ align(const float* __restrict__ pyramid, const Task* tasks, int finest, int coar
     Fit& fit = fits[blockIdx.x];
     if (threadIdx.x < 9) fit.matrix.m[threadIdx.x] = h.m[threadIdx.x];
     if (threadIdx.x < 64)
-        fit.information[threadIdx.x] = precision * entry(totals, threadIdx.x / 8, threadIdx.x % 8, min(freedoms, 8 - 2 * finest));
+        fit.information[threadIdx.x] =
+            precision * entry(totals, threadIdx.x / 8, threadIdx.x % 8, min(freedoms, 8 - 2 * finest));
     compare(pyramid + level_start(finest), task.reference + level_start(finest), SIDE >> finest, h, fit);
 }
 
 // One thread a pixel of the pyramid. The scene cancels in the residual; what is always there belongs to the camera.
-extern "C" __global__ void learn_pattern(const float* __restrict__ pyramid, const float* __restrict__ reference, Homography h,
-                                         float rate, float* __restrict__ pattern) {
+extern "C" __global__ void learn_pattern(const float* __restrict__ pyramid, const float* __restrict__ reference,
+                                         Homography h, float rate, float* __restrict__ pattern) {
     const int index = blockIdx.x * blockDim.x + threadIdx.x;
     int level = 0;
     while (index >= level_start(level + 1)) level++;

@@ -6,8 +6,8 @@ constexpr int TILE = SIDE / CELLS;
 static_assert(TILE == 16 && LEVELS == 4, "`shrink` halves one tile three times");
 
 template <class Value>
-__device__ __forceinline__ void develop(const Value* __restrict__ frame, int frame_width, int frame_height, int channels,
-                                        float gain, const float2* __restrict__ table, int left, int top,
+__device__ __forceinline__ void develop(const Value* __restrict__ frame, int frame_width, int frame_height,
+                                        int channels, float gain, const float2* __restrict__ table, int left, int top,
                                         uchar4* __restrict__ picture, int width, int height) {
     const int x = blockIdx.x * blockDim.x + threadIdx.x, y = blockIdx.y * blockDim.y + threadIdx.y;
     if (x >= width || y >= height) return;
@@ -28,16 +28,18 @@ extern "C" __global__ void develop_frame(const void* frame, int bytes_per_value,
                                          int channels, float gain, const float2* table, int left, int top,
                                          uchar4* picture, int width, int height) {
     if (bytes_per_value == 1)
-        develop((const unsigned char*)frame, frame_width, frame_height, channels, gain, table, left, top, picture, width, height);
+        develop((const unsigned char*)frame, frame_width, frame_height, channels, gain, table, left, top, picture,
+                width, height);
     else
-        develop((const unsigned short*)frame, frame_width, frame_height, channels, gain, table, left, top, picture, width, height);
+        develop((const unsigned short*)frame, frame_width, frame_height, channels, gain, table, left, top, picture,
+                width, height);
 }
 
 // One thread a working pixel, the mean of the picture over its area; one block a cell of the thumbnail.
 // Writes (weight * log brightness, weight) to every level of `weighted`, each the 2x2 mean of the one before.
 extern "C" __global__ void __launch_bounds__(256)
-shrink(const uchar4* __restrict__ picture, int width, int height, int pad_left, int pad_top, float scale,
-       const float* __restrict__ centrality, float2* __restrict__ weighted, float4* __restrict__ cells) {
+    shrink(const uchar4* __restrict__ picture, int width, int height, int pad_left, int pad_top, float scale,
+           const float* __restrict__ centrality, float2* __restrict__ weighted, float4* __restrict__ cells) {
     __shared__ float2 tile[TILE][TILE];
     const int tx = threadIdx.x, ty = threadIdx.y, x = blockIdx.x * TILE + tx, y = blockIdx.y * TILE + ty;
     float4 mean = make_float4(0, 0, 0, 0);
@@ -59,7 +61,8 @@ shrink(const uchar4* __restrict__ picture, int width, int height, int pad_left, 
     typedef unsigned long long Packed;
     const Packed sums = block_sum(Packed(mean.x) | Packed(mean.y) << 16 | Packed(mean.z) << 32 | Packed(mean.w) << 48);
     if (tx == 0 && ty == 0)
-        cells[blockIdx.y * CELLS + blockIdx.x] = make_float4(sums & 0xffff, sums >> 16 & 0xffff, sums >> 32 & 0xffff, sums >> 48);
+        cells[blockIdx.y * CELLS + blockIdx.x] =
+            make_float4(sums & 0xffff, sums >> 16 & 0xffff, sums >> 32 & 0xffff, sums >> 48);
 
     const float brightness = luma(mean.x, mean.y, mean.z);
     const bool usable = brightness > float(DARKEST);
@@ -77,8 +80,8 @@ shrink(const uchar4* __restrict__ picture, int width, int height, int pad_left, 
 // One block a 16x16 tile of any level, finest first. Two separable normalised averages give
 // asinh((fine - wide - pattern) / KNEE). `taps` holds each level's fine and wide weights.
 extern "C" __global__ void __launch_bounds__(256)
-band_pass(const float2* __restrict__ weighted, const float* __restrict__ taps, const float* __restrict__ pattern,
-          float* __restrict__ pyramid) {
+    band_pass(const float2* __restrict__ weighted, const float* __restrict__ taps, const float* __restrict__ pattern,
+              float* __restrict__ pyramid) {
     constexpr int TAPS = 2 * BLUR_RADIUS + 1, SPAN = TILE + TAPS - 1;
     __shared__ float2 input[SPAN][SPAN];
     __shared__ float4 across[SPAN][TILE];

@@ -1,4 +1,4 @@
-// Sampling and geometry shared by the mosaic's kernels. `operations.py` describes the images and supplies the constants.
+// Sampling and geometry for the mosaic's kernels. `operations.py` describes the images and supplies the constants.
 #pragma once
 
 #define UNKNOWN __int_as_float(0x7fc00000)
@@ -42,7 +42,8 @@ struct Corners {
     template <class Pixel>
     __device__ __forceinline__ float4 colour(const Pixel* __restrict__ image) const {
         const Pixel a = image[index], b = image[index + 1], c = image[index + width], d = image[index + width + 1];
-        return make_float4(mix(a.x, b.x, c.x, d.x), mix(a.y, b.y, c.y, d.y), mix(a.z, b.z, c.z, d.z), mix(a.w, b.w, c.w, d.w));
+        return make_float4(mix(a.x, b.x, c.x, d.x), mix(a.y, b.y, c.y, d.y), mix(a.z, b.z, c.z, d.z),
+                           mix(a.w, b.w, c.w, d.w));
     }
 
     template <class Value>
