@@ -13,6 +13,7 @@ def optionRows() -> dict[str, Row]:
         "tracking": Row(_("Tracking:"), {"keyframes": _("Against keyframes"), "chain": _("From frame to frame")}),
         "model": Row(_("Motion:"), models),
         "conditioning": Row(_("Condition frames:")),
+        "sift_contrast": Row(_("SIFT contrast:")),
         "min_correlation": Row(_("Least correlation:")),
         "keyframe_spacing": Row(_("Keyframe spacing:")),
         "loop_closure": Row(_("Close loops:")),

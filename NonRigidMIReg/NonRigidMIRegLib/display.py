@@ -18,9 +18,9 @@ VIEWS = Layout(
     {"Deformation": _("Deformation"), PLOT: _("Convergence")},
 )
 BLACK = (0.0, 0.0, 0.0, 1.0)
-# These two add up to grey, and stay apart for colour-blind eyes.
-FIXED_COLOR = (1.0, 0.0, 1.0, 1.0)
-MOVING_COLOR = (0.0, 1.0, 0.0, 1.0)
+# These two blend to grey. They are pale to keep it bright: Slicer's additive mode logs errors when the layout changes.
+FIXED_COLOR = (1.0, 0.35, 1.0, 1.0)
+MOVING_COLOR = (0.35, 1.0, 0.35, 1.0)
 JACOBIAN_COLORS = ((0.1, 0.3, 1.0, 1.0), (0.4, 0.4, 0.4, 1.0), (1.0, 0.15, 0.1, 1.0))
 GRID_COLOR = (1.0, 0.9, 0.4)
 GRID_CELLS = 20
@@ -35,8 +35,8 @@ def showPair(fixed: Any, moving: Any, warped: Any, jacobian: Any, transform: Any
     fixedTwin = tinted("NonRigidMIReg fixed", fixed, magenta)
     movingTwin = tinted("NonRigidMIReg moving", moving, green, ignoring=(transform,))
     warpedTwin = tinted("NonRigidMIReg warped", warped, green)
-    VIEWS.set_layers("Before", fixedTwin, movingTwin, 1.0, add=True)
-    VIEWS.set_layers("After", warpedTwin and fixedTwin, warpedTwin, 1.0, add=True)
+    VIEWS.set_layers("Before", fixedTwin, movingTwin)
+    VIEWS.set_layers("After", warpedTwin and fixedTwin, warpedTwin)
     jacobianTwin = tinted("NonRigidMIReg Jacobian", jacobian, redAndBlue, JACOBIAN_WINDOW)
     VIEWS.set_layers("Deformation", warped, jacobianTwin, 0.55)
     VIEWS.follow("Before", fixed, fit)

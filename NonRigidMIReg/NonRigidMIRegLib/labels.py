@@ -38,6 +38,8 @@ def optionRows() -> dict[str, Row]:
         "tolerance": Row(_("Tolerance:")),
         "optimizer": Row(_("Optimizer:"), {"lbfgs": _("L-BFGS"), "feedback": _("Feedback gradient descent")}),
         "bins": Row(_("Histogram bins:")),
+        "local_contrast": Row(_("Local contrast:")),
+        "denoise": Row(_("Denoise:")),
         "window_radius": Row(_("Correlation radius:")),
         "interpolation": Row(
             _("Interpolation:"), {"linear": _("Linear"), "cubic": _("Cubic"), "nearest": _("Nearest")}

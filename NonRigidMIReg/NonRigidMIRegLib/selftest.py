@@ -100,9 +100,10 @@ class NonRigidMIRegTest(selftest.PanelTest):
         self.assertLess(self.logic.landmarkErrors(node.movingPoints, node.fixedPoints, inverse).mean(), GOOD_MM)
         carried = arrayFromVolume(node.warpedLabelMap)
         self.assertLessEqual(set(np.unique(carried)), set(np.unique(pair.moving_labels.array)))
-        unmoved = Snapshot.of(node.movingLabelMap, "labels").on_grid(pair.fixed).array
-        wrong = [np.mean(labels != pair.fixed_labels.array) for labels in (carried, unmoved)]
-        self.assertLess(wrong[0], 0.7 * wrong[1])
+        node.movingLabelMap.SetAndObserveTransformNodeID(node.outputTransform.GetID())
+        self.assertGreater(
+            (carried == Snapshot.of(node.movingLabelMap, "labels").on_grid(pair.fixed).array).mean(), 0.999
+        )
         ras = (geometry.read_matrix(displacement.GetIJKToRASMatrix) @ [30, 20, 15, 1])[:3]
         moved = node.outputTransform.GetTransformFromParent().TransformPoint(ras)
         np.testing.assert_allclose(ras + arrayFromVolume(displacement)[15, 20, 30], moved, rtol=0, atol=0.01)

@@ -48,9 +48,7 @@ class NonRigidMIRegWidget(Panel):
             "options": OptionsForm(
                 RegistrationParameters, *layouts, optionRows(), main=("preset",), presets=[*PRESETS]
             ),
-            "mode": Choice(
-                ui.modeComboBox, {"pair": _("Two volumes"), "sequence": _("A sequence to one of its frames")}
-            ),
+            "mode": Choice(ui.modeComboBox, {"pair": _("Two volumes"), "sequence": _("A 4D sequence")}),
             "fixedMaskSegmentId": Segment(ui.fixedSegmentComboBox, ui.fixedMaskSelector, _("All segments")),
             "movingMaskSegmentId": Segment(ui.movingSegmentComboBox, ui.movingMaskSelector, _("All segments")),
         }

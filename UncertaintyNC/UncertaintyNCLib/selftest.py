@@ -99,6 +99,12 @@ class UncertaintyNCTest(selftest.PanelTest):
         self.assertIs(self.outputNode(), own)
         np.testing.assert_allclose(arrayFromVolume(own), self.truth, atol=0.05)
 
+    def test_theSliderSuitsTheVoxels(self) -> None:
+        self.ui.inputSelector.setCurrentNode(add_volume("Fine", Volume(np.zeros((4, 4, 4)), (0.002, 0.002, 0.01))))
+        self.assertEqual(self.panel.optionsForm.options, {})
+        self.panel.optionsForm.editors["sigma"].value = 0.003
+        self.assertAlmostEqual(self.panel.optionsForm.value("sigma"), 0.003)
+
     def test_badInputIsNamedUnderApply(self) -> None:
         self.chooseInputs()
         arrayFromVolume(self.ui.certaintySelector.currentNode())[::2] *= 7

@@ -22,6 +22,8 @@ from UncertaintyNCLib.task import INPUT_CERTAINTY, FilterTask
 
 MAIN_OUTPUTS = ("outputVolume", "outputCertaintyVolume", "inputCertaintyVolume")
 EXTRA_OUTPUTS = {"gradient": "gradientVolume", "hessian": "hessianVolume", "coefficients": "coefficientsVolume"}
+# The slider follows the input's voxels, so that it suits a microscope as well as a scanner.
+SIGMA_VOXELS = (0.25, 12.0)
 
 
 class UncertaintyNCWidget(Panel):
@@ -33,6 +35,7 @@ class UncertaintyNCWidget(Panel):
         ui = self.ui
         self.preview = LivePreview(self.status)
         self._isPreviewing = False
+        self._sigmaSpan = SIGMA_VOXELS
         ui.previewCheckBox.connect("toggled(bool)", self._onPreviewToggled)
         ui.quantityComboBox.connect("activated(int)", self._raiseOrder)
         sources = {
@@ -51,7 +54,7 @@ class UncertaintyNCWidget(Panel):
             "plain": _("Plain filter"),
         }
         rows = {
-            "sigma": Row(_("Filter width:"), slider=(0.2, 10.0)),
+            "sigma": Row(_("Filter width:"), slider=lambda: self._sigmaSpan),
             "order": Row(
                 _("Fit:"), {0: _("Constant (order 0)"), 1: _("Linear (order 1)"), 2: _("Quadratic (order 2)")}
             ),
@@ -92,9 +95,14 @@ class UncertaintyNCWidget(Panel):
         show_rows(source == "range", ui.rangeRow)
         show_rows(source == "variance", ui.varianceSelector)
         show_rows(source == "reference", ui.referenceSelector)
+        volume = self.parameterNode.inputVolume
+        finest = 1.0 if volume is None else min(volume.GetSpacing()[:2])
+        if (span := (SIGMA_VOXELS[0] * finest, SIGMA_VOXELS[1] * finest)) != self._sigmaSpan:
+            self._sigmaSpan = span
+            self.optionsForm.show()
         isReady = self.runner.task is None and not packages.missing_for_cpu()
-        ui.previewCheckBox.enabled = isReady and self.parameterNode.inputVolume is not None
-        if self.parameterNode.inputVolume is None:
+        ui.previewCheckBox.enabled = isReady and volume is not None
+        if volume is None:
             ui.previewCheckBox.checked = False
         elif self._isPreviewing:
             self._requestPreview()

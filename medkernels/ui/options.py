@@ -20,11 +20,14 @@ LARGEST = 1e9
 
 
 class Row(NamedTuple):
-    """How a module shows one parameter. `start` is what an automatic number becomes when the user takes it over."""
+    """How a module shows one parameter.
+
+    `slider` gives the span of a slider. `start` is what an automatic number becomes when the user takes it over.
+    """
 
     label: str
     choices: Mapping[Any, str] | None = None
-    slider: tuple[float, float] | None = None
+    slider: Callable[[], tuple[float, float]] | None = None
     start: float = 1
 
 
@@ -65,7 +68,7 @@ class OptionsForm(Connector):
             grid.addWidget(qt.QLabel(row.label), line, 0)
             grid.addWidget(editor, line, 1)
             self.editors[name] = editor
-        self._show()
+        self.show()
 
     def read(self) -> str:
         return json.dumps(self.options, sort_keys=True)
@@ -81,7 +84,7 @@ class OptionsForm(Connector):
                 options[name] = self._specs[name].checked(name, stored[name])
         if options != self.options:
             self.options = options
-            self._show()
+            self.show()
 
     def reset(self) -> None:
         """Go back to the defaults."""
@@ -90,7 +93,7 @@ class OptionsForm(Connector):
     def edit(self, name: str, value: Any) -> None:
         """Change one parameter, as if the user had."""
         self._edited(name, value)
-        self._show()
+        self.show()
 
     def value(self, name: str) -> Any:
         """The value in force of one parameter."""
@@ -114,10 +117,11 @@ class OptionsForm(Connector):
 
     def _edit_all(self, options: dict[str, Any]) -> None:
         self.options = options
-        self._show()
+        self.show()
         self.changed()
 
-    def _show(self) -> None:
+    def show(self) -> None:
+        """Put the values in force in the editors, and ask the sliders for their spans again."""
         self._showing = True
         try:
             for name, setter in self._setters.items():
@@ -172,8 +176,8 @@ def _number(spec: Spec, row: Row, edited: Callable[[Any], None]) -> tuple[Any, C
         return 0 if spec.kind is int else max(2, 1 - math.floor(math.log10(abs(value) or 1)))
 
     def show(value: float) -> None:
-        box.decimals = max(decimals(value), decimals(spec.default or 1))
-        shown_low, shown_high = row.slider or (low, high)
+        shown_low, shown_high = row.slider() if row.slider else (low, high)
+        box.decimals = max(decimals(value), decimals(shown_low if row.slider else spec.default or 1))
         # A limit that rounds to zero would let the box offer a value that the engine refuses.
         box.minimum = min(value, max(shown_low, 10.0**-box.decimals) if shown_low > 0 else shown_low)
         box.maximum = max(value, shown_high)
@@ -189,7 +193,7 @@ def _number(spec: Spec, row: Row, edited: Callable[[Any], None]) -> tuple[Any, C
 def _optional_number(spec: Spec, row: Row, edited: Callable[[Any], None]) -> tuple[Any, Callable[[Any], None]]:
     automatic = qt.QCheckBox(_("Automatic"))
     number, show_number = _number(spec, row, lambda value: None if automatic.checked else edited(value))
-    low, high = row.slider or spec.range or (-LARGEST, LARGEST)
+    low, high = spec.range or (-LARGEST, LARGEST)
 
     def toggled(is_automatic: bool) -> None:
         number.enabled = not is_automatic

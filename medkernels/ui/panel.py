@@ -92,6 +92,7 @@ class Panel(ScriptedLoadableModuleWidget, VTKObservationMixin):
         self.parameterNode: Any = None
         self._guiTags: list[int] = []
         self._seen: dict[str, Any] = {}
+        self._shown: dict[str, Any] = {}
         self._deviceChoice = ""
         devices = {"auto": _("GPU if there is one"), "cuda": _("GPU (CUDA)"), "cpu": _("CPU")}
         self.connectors = {**self.setupControls(), "device": Choice(ui.deviceComboBox, devices)}
@@ -156,7 +157,7 @@ class Panel(ScriptedLoadableModuleWidget, VTKObservationMixin):
         self.runner.start(task, onDone, self.status.show_error, self.onProgress, self.onTaskEnded)
         self.status.begin()
         self.update()
-        if watched:
+        if watched and not (self.views.is_shown and self._shown == self._seenIds()):
             qt.QTimer.singleShot(WATCH_AFTER_MS, functools.partial(self._openViews, task, self.showViews()))
 
     def onTaskEnded(self) -> None:
@@ -208,6 +209,7 @@ class Panel(ScriptedLoadableModuleWidget, VTKObservationMixin):
         if slicer.app.layoutManager() is not None:
             yield from self.views.show()
             self.showInViews(fit)
+            self._shown = self._seenIds()
 
     def showAgain(self) -> None:
         """If the module's layout is up, fill it again once the present event has been dealt with."""
@@ -251,6 +253,9 @@ class Panel(ScriptedLoadableModuleWidget, VTKObservationMixin):
     def _openViews(self, task: Task, steps: Iterator[None]) -> None:
         if self.runner.task is task and not self.runner.is_writing and next(steps, "done") is None:
             qt.QTimer.singleShot(0, functools.partial(self._openViews, task, steps))
+
+    def _seenIds(self) -> dict[str, Any]:
+        return {field: value.GetID() if hasattr(value, "GetID") else value for field, value in self._seen.items()}
 
     def _forgetOutputsOfOtherInputs(self) -> None:
         """A node that was named after one input is not overwritten by the next one's result. The user's own is."""

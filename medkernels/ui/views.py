@@ -79,8 +79,8 @@ class Layout:
         """The volume at the back of a view."""
         return self.logic(key).GetBackgroundLayer().GetVolumeNode()
 
-    def set_layers(self, key: str, back: Any, front: Any = None, opacity: float = 0.5, *, add: bool = False) -> None:
-        """Show `front` over `back`, blended or added. A volume without voxels counts as None."""
+    def set_layers(self, key: str, back: Any, front: Any = None, opacity: float = 0.5) -> None:
+        """Show `front` over `back`. A volume without voxels counts as None."""
         back, front = (node if node and has_voxels(node.GetImageData()) else None for node in (back, front))
         composite = self.logic(key).GetSliceCompositeNode()
         # A linked view would pass its opacity on to the others.
@@ -90,7 +90,6 @@ class Layout:
             composite.SetForegroundVolumeID(front and front.GetID())
             composite.SetLabelVolumeID(None)
             composite.SetForegroundOpacity(opacity)
-            composite.SetCompositing(composite.Add if add else composite.Alpha)
         composite.SetHotLinkedControl(self._linked)
         composite.SetLinkedControl(self._linked)
 
@@ -113,7 +112,8 @@ class Layout:
             return
         with slicer.util.NodeModify(view):
             view.SetOrientation(_nearest_orientation(volume))
-            view.RotateToVolumePlane(volume, False)
+            if (parent := volume.GetParentTransformNode()) is None or parent.IsTransformToWorldLinear():
+                view.RotateToVolumePlane(volume, False)
             logic.FitSliceToAll()
             logic.SnapSliceOffsetToIJK()
 
