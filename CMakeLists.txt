@@ -6,6 +6,11 @@ project(MedKernels)
 # A placeholder, as is scm_url in MedKernels.json: set both before submitting to the Extensions Index.
 set(EXTENSION_HOMEPAGE "https://example.invalid/MedKernels")
 set(EXTENSION_ICONURL "${EXTENSION_HOMEPAGE}/raw/main/MedKernels.png")
+string(JOIN " " EXTENSION_SCREENSHOTURLS
+  "${EXTENSION_HOMEPAGE}/raw/main/docs/images/UncertaintyNC.png"
+  "${EXTENSION_HOMEPAGE}/raw/main/docs/images/NonRigidMIReg.png"
+  "${EXTENSION_HOMEPAGE}/raw/main/docs/images/FetoMosaic.png"
+  )
 set(EXTENSION_CONTRIBUTORS "The MedKernels developers")
 string(CONCAT EXTENSION_DESCRIPTION
   "Filtering of uncertain data, non-rigid registration and fetoscopic video mosaicing, "
