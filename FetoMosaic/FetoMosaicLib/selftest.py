@@ -116,6 +116,16 @@ class FetoMosaicTest(selftest.PanelTest):
         self.assertIsNotNone(finished.GetImageData())
         self.assertTrue(self.ui.advancedSection.enabled)
 
+    def test_resetWhileRunningBeginsANewMap(self) -> None:
+        camera = self.startLive()
+        self.send(camera, 1)
+        abandoned = self.outputNode()
+        self.ui.resetButton.click()
+        self.assertFalse(slicer.mrmlScene.IsNodePresent(abandoned))
+        self.waitUntil(lambda: self.panel.live.session.indexValues)
+        self.press(self.ui.pauseButton, idleFirst=False)
+        self.assertEqual(read_column(self.ui.tableSelector.currentNode(), "status"), ["tracked"])
+
     def test_liveDropsFramesRatherThanLag(self) -> None:
         camera = self.startLive()
         frames = [self.truth[number % 3] for number in range(100)]

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import qt
+import slicer
 from slicer.i18n import tr as _
 
 from FetoMosaicLib import display
@@ -17,7 +18,7 @@ from FetoMosaicLib.recording import RecordingTask
 from FetoMosaicLib.session import Session
 from medkernels.mosaic import PRESETS, MosaicParameters
 from medkernels.mrml import sequences
-from medkernels.mrml.nodes import Outputs
+from medkernels.mrml.nodes import Outputs, was_made_as_output
 from medkernels.mrml.task import Task
 from medkernels.ui.connectors import Choice, FilePath, Segment
 from medkernels.ui.options import OptionsForm, show_rows
@@ -85,8 +86,9 @@ class FetoMosaicWidget(Panel):
         ui.startButton.enabled = ui.applyButton.enabled
         ui.startButton.toolTip = self.missingInput() or _("Add each new image of the volume to the map.")
         ui.pauseButton.enabled = isRunningLive
-        ui.resetButton.enabled = self.live is not None and not self.runner.is_writing
-        ui.exportButton.enabled = task is None and bool(node.mosaicVolume and node.poseTable)
+        ui.resetButton.enabled = self.live is not None
+        hasPoses = node.poseTable is not None and node.poseTable.GetNumberOfRows() > 0
+        ui.exportButton.enabled = task is None and hasPoses and node.mosaicVolume is not None
         if isRunningLive:
             ui.progressRow.visible = False
         # A map that is only paused goes on with the settings that it began with.
@@ -104,11 +106,8 @@ class FetoMosaicWidget(Panel):
             "folder": _("Choose the folder of frames."),
             "live": _("Choose the volume that shows the video."),
         }
-        return (
-            ""
-            if self._source()
-            else advice.get(self.parameterNode.source, _("Choose the sequence, or load the example."))
-        )
+        otherwise = _("Choose the sequence, or load the example.")
+        return "" if self._source() else advice.get(self.parameterNode.source, otherwise)
 
     def makeTask(self) -> Task:
         task: MosaicTask
@@ -132,15 +131,17 @@ class FetoMosaicWidget(Panel):
 
     def resetLive(self) -> None:
         """Forget the live map. What a pause has written stays in the scene; if frames are coming, a new map begins."""
+        if self.runner.is_writing:
+            return
         task = self.runner.task
         self.cancel()
         self._endLive()
         node = self.parameterNode
-        if node.poseTable is not None:
-            for field in OUTPUTS.values():
-                node.setValue(field, None)
-        elif node.mosaicVolume is not None:
-            node.mosaicVolume.SetAndObserveImageData(None)
+        unfinished = node.mosaicVolume if node.poseTable is None and was_made_as_output(node.mosaicVolume) else None
+        for field in OUTPUTS.values():
+            node.setValue(field, None)
+        if unfinished is not None:
+            slicer.mrmlScene.RemoveNode(unfinished)
         self.status.show("")
         self.update()
         if self.views.is_shown:
@@ -226,9 +227,8 @@ class FetoMosaicWidget(Panel):
     def _source(self) -> Any:
         if (node := self.parameterNode) is None:
             return None
-        return {"video": node.videoPath, "folder": node.folderPath, "live": node.liveVolume}.get(
-            node.source, node.inputSequence
-        )
+        sources = {"video": node.videoPath, "folder": node.folderPath, "live": node.liveVolume}
+        return sources.get(node.source, node.inputSequence)
 
     def _outputs(self) -> dict[str, Any]:
         coverage = self.parameterNode.coverageVolume

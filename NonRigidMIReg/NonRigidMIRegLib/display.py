@@ -7,7 +7,6 @@ from slicer.i18n import tr as _
 
 from medkernels.mrml import sequences
 from medkernels.mrml.images import set_window, window_of
-from medkernels.mrml.nodes import helper_node
 from medkernels.ui.views import PLOT, Layout, color_ramp, tinted
 from NonRigidMIRegLib.task import JACOBIAN_WINDOW
 
@@ -87,8 +86,17 @@ def _showGrid(transform: Any, volume: Any) -> None:
 
 
 def _gridColor() -> Any:
-    """One colour for any displacement, since the Jacobian has the others."""
-    node = helper_node("vtkMRMLProceduralColorNode", "NonRigidMIReg grid colour")
+    """One colour for any displacement, since the Jacobian has the others.
+
+    It is saved with the scene, unlike a helper: Slicer crashes on drawing a grid whose colour node is missing.
+    """
+    for node in slicer.util.getNodesByClass("vtkMRMLProceduralColorNode"):
+        if node.GetAttribute(GRID):
+            return node
+    node = slicer.vtkMRMLProceduralColorNode()
+    node.SetName("Deformation grid")
+    node.SetAttribute(GRID, "true")
+    node.SetHideFromEditors(True)
     for millimetres in (0, 1):
         node.GetColorTransferFunction().AddRGBPoint(millimetres, *GRID_COLOR)
-    return node
+    return slicer.mrmlScene.AddNode(node)

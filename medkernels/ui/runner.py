@@ -152,7 +152,8 @@ class Runner:
         try:
             if not self.is_writing:
                 self._lend_time()
-            if (job := self._job) is not None:
+            # Loading a scene processes events while the scene is half made.
+            if (job := self._job) is not None and not slicer.mrmlScene.IsBatchProcessing():
                 self._advance(job)
         finally:
             if not self.is_idle:

@@ -208,6 +208,9 @@ class PanelTest(ScriptedLoadableModuleTest):
         slicer.mrmlScene.Clear()
         self.assertIsNone(self.inputNode())
         slicer.util.loadScene(path)
+        if self.hasWindow:
+            # What was saved must be fit to draw before the panel has made its helper nodes again.
+            slicer.util.forceRenderAllViews()
         self.waitUntilIdle()
 
     def _takePanel(self) -> None:
