@@ -1,6 +1,7 @@
 """What each module's `process` runs, from nodes to nodes."""
 
 import csv
+import json
 
 import numpy as np
 import pytest
@@ -54,6 +55,17 @@ def test_certainties_multiply_and_share_no_memory_with_the_inputs(cpu):
     assert np.argwhere(arrayFromVolume(result.inputCertainty) == 0).tolist() == [[3, 4, 5], [3, 5, 5], [5, 7, 7]]
     again = filtered(image, result.inputCertainty, ("value", "inputCertainty"), device=cpu)
     assert not np.shares_memory(arrayFromVolume(again.inputCertainty), arrayFromVolume(result.inputCertainty))
+
+
+def test_a_certainty_of_0_and_255_on_another_grid_combines_with_a_range(cpu):
+    image = scenes.volume_node(np.arange(8 * 8 * 8, dtype=np.float32).reshape(8, 8, 8))
+    arrayFromVolume(image)[0, 0, 1] = np.nan
+    half = scenes.volume_node(np.full((4, 8, 8), 255, np.uint8))
+    for sources, trusted in (({}, 255), ({"trustedRange": (None, 99)}, 99)):
+        weights = arrayFromVolume(
+            filtered(image, half, ("value", "inputCertainty"), sources=sources, device=cpu).inputCertainty
+        )
+        assert (weights.shape, weights.max(), weights.sum()) == ((8, 8, 8), 1, trusted)
 
 
 def test_a_cancelled_filter_makes_no_node_and_keeps_the_old_output(cpu, scene):
@@ -112,6 +124,15 @@ def test_a_fixed_volume_under_the_output_transform_is_refused(pair):
         RegistrationTask(pair.fixed, pair.moving, outputs={"transform": transform})
 
 
+@pytest.mark.parametrize("side", ["fixed", "moving"])
+def test_each_mask_reaches_the_engine(pair, side, cpu):
+    from NonRigidMIRegLib.task import RegistrationTask
+
+    empty = scenes.volume_node(np.zeros((2, 2, 2), np.uint8), None, "vtkMRMLLabelMapVolumeNode")
+    with pytest.raises(InputError, match=f"{side}.mask"):
+        RegistrationTask(pair.fixed, pair.moving, device=cpu, **{f"{side}Mask": empty}).run()
+
+
 def test_a_single_slice_is_registered_in_its_own_plane(cpu):
     from NonRigidMIRegLib.task import RegistrationTask
 
@@ -167,6 +188,56 @@ def test_poses_lay_frames_on_the_mosaic_and_export_exactly(video, cpu, tmp_path)
         expected = poses[n] @ [96, 96, 1]
         found = np.linalg.solve(scenes.matrix_of(result.mosaic), [*ras, 1])
         np.testing.assert_allclose(found[:3], [*expected[:2] / expected[2], 0], atol=0.01)
+
+
+def video_node(frames):
+    return scenes.sequence_node([scenes.volume_node(frame[None], FLIP, "vtkMRMLVectorVolumeNode") for frame in frames])
+
+
+def test_a_mask_and_a_calibration_reach_the_engine(video, cpu, tmp_path):
+    from FetoMosaicLib.recording import RecordingTask
+
+    sequence, upper = video_node([video[0], video[0]]), video.mask.astype(np.uint8)
+    upper[120:] = 0
+    mask = scenes.volume_node(upper[None], FLIP, "vtkMRMLLabelMapVolumeNode")
+    coverage = RecordingTask(sequence, outputs="coverage", maskNode=mask, device=cpu).run().coverage
+    rows = np.flatnonzero(arrayFromVolume(coverage)[0].any(axis=1)) + scenes.matrix_of(coverage)[1, 3] * -1
+    assert rows.min() < 30 and 100 < rows.max() < 121
+
+    lens = {"camera_matrix": [200, 0, 96, 0, 200, 96, 0, 0, 1], "distortion_coefficients": [-0.3, 0, 0, 0]}
+    path = tmp_path / "lens.json"
+    path.write_text(json.dumps(lens))
+    plain, undistorted = (
+        np.count_nonzero(
+            arrayFromVolume(
+                RecordingTask(sequence, outputs="coverage", calibrationPath=each, device=cpu).run().coverage
+            )
+        )
+        for each in (None, path)
+    )
+    assert undistorted > 1.03 * plain
+    path.write_text(json.dumps({**lens, "image_width": 640, "image_height": 480}))
+    with pytest.raises(InputError, match="640x480, but these are 192x192"):
+        RecordingTask(sequence, calibrationPath=path, device=cpu).run()
+
+
+def test_maps_that_never_join_are_all_kept_exported_and_later_replaced(cpu, scene, tmp_path):
+    from FetoMosaicLib.outputs import ExportTask
+    from FetoMosaicLib.recording import RecordingTask
+
+    from medkernels.mosaic.phantom import phantom_video
+
+    first, second = ([*phantom_video(frames=24, size=160, turns=0.65, seed=seed)] for seed in (0, 1))
+    result = RecordingTask(video_node(first + second), device=cpu).run()
+    (other,) = result.otherMaps
+    written = ExportTask(result.mosaic, result.table, tmp_path / "m.png").run()
+    assert [path.name for path in written] == ["m.png", "m.csv", "m-2.png", "m-2.csv"]
+    placed = [
+        {row["frame"] for row in csv.DictReader(path.read_text().splitlines()) if row["h11"]} for path in written[1::2]
+    ]
+    assert min(map(len, placed)) > 15 and not placed[0] & placed[1]
+    again = RecordingTask(video_node(first[:3]), outputs={"mosaic": result.mosaic}, device=cpu).run()
+    assert again.otherMaps == () and not scene.IsNodePresent(other)
 
 
 def test_the_feed_keeps_only_the_newest_frame_and_each_frame_once():

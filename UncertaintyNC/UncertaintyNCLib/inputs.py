@@ -51,8 +51,9 @@ class Inputs:
 
         image = self._image.in_world(span(progress, 0.0, 0.3))
         preparing = span(progress, 0.3, 0.5)
-        fromImage = {
-            "certainty": builders.from_volume,
+        fromImage: dict[str, Any] = {
+            # The filter and the builders take a certainty as it comes, from any grid.
+            "certainty": lambda image, certainty: certainty,
             "variance": builders.from_variance,
             "reference": builders.from_reference,
         }
@@ -62,7 +63,9 @@ class Inputs:
             parts.append(image.with_array(~inside if self._maskIsMissing else inside))
         if self._trustedRange is not None:
             parts.append(builders.from_range(image, *self._trustedRange))
-        certainty = builders.combine(*parts) if len(parts) > 1 else next(iter(parts), None)
+        if len(parts) > 1:
+            parts = [builders.combine(builders.from_volume(image, parts[0]), *parts[1:])]
+        certainty = next(iter(parts), None)
         if self._robust:
             certainty = builders.from_residuals(
                 image, certainty, slice_by_slice=sliceBySlice, device=device, progress=span(progress, 0.5, 1.0)
@@ -72,5 +75,14 @@ class Inputs:
 
 def certaintyInForce(image: Volume, certainty: Volume | None) -> Volume:
     """What the filter works with, in memory of its own: `certainty`, but zero where the image has no number."""
-    known = np.isfinite(image.array)
-    return image.with_array(known if certainty is None else certainty.array * known)
+    from medkernels.convolution.certainty import from_volume
+
+    if certainty is None:
+        weights = np.ones(image.shape, bool)
+    elif certainty.array.dtype.itemsize == 1 and certainty.same_grid(image) and certainty.array.max() <= 1:
+        weights = certainty.array > 0
+    else:
+        weights = from_volume(image, certainty).array
+    if image.array.dtype.kind == "f":
+        weights *= np.isfinite(image.array)
+    return image.with_array(weights)

@@ -52,7 +52,7 @@ class UncertaintyNCTest(selftest.PanelTest):
         self.assertLess(np.abs(arrayFromVolume(gradient) - RAS_SLOPE).max(), 0.02)
         np.testing.assert_array_equal(arrayFromVolume(self.inputNode()), before)
         self.assertShown("Input", self.inputNode())
-        self.assertShown("Certainty", self.ui.inputCertaintySelector.currentNode())
+        self.assertShown("Certainty", self.ui.certaintySelector.currentNode())
         self.assertShown("Result", self.outputNode())
         self.assertShown("Result", self.ui.outputCertaintySelector.currentNode(), "Foreground")
 
@@ -71,6 +71,7 @@ class UncertaintyNCTest(selftest.PanelTest):
             node.certaintySource = source
             self.press(self.ui.applyButton)
             self.assertLess(np.abs(arrayFromVolume(self.outputNode()) - self.truth).mean(), tolerance, source)
+            self.assertShown("Certainty", node.inputCertaintyVolume)
 
     def test_outliersAreFoundFromTheImageAlone(self) -> None:
         self.chooseInputs()

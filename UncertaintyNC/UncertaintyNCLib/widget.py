@@ -91,6 +91,7 @@ class UncertaintyNCWidget(Panel):
     def updateControls(self) -> None:
         ui, source = self.ui, self.parameterNode.certaintySource
         show_rows(source == "volume", ui.certaintySelector)
+        show_rows(source != "volume", ui.inputCertaintySelector)
         show_rows(source == "mask", ui.maskRow, ui.maskIsMissingCheckBox)
         show_rows(source == "range", ui.rangeRow)
         show_rows(source == "variance", ui.varianceSelector)
@@ -129,7 +130,7 @@ class UncertaintyNCWidget(Panel):
         outputs = {
             node.quantity: node.outputVolume,
             "certainty": node.outputCertaintyVolume,
-            INPUT_CERTAINTY: node.inputCertaintyVolume,
+            **({} if node.certaintySource == "volume" else {INPUT_CERTAINTY: node.inputCertaintyVolume}),
             **{name: node.getValue(field) for name, field in EXTRA_OUTPUTS.items() if node.getValue(field)},
         }
         return FilterTask(Inputs(**self._inputArguments()), outputs, device=node.device, **self.optionsForm.options)
@@ -138,7 +139,7 @@ class UncertaintyNCWidget(Panel):
         node = self.parameterNode
         node.outputVolume = getattr(result, node.quantity)
         node.outputCertaintyVolume = result.certainty
-        node.inputCertaintyVolume = result.inputCertainty
+        node.inputCertaintyVolume = result.inputCertainty or node.inputCertaintyVolume
         show_in_standard_views(node.outputVolume)
         return _("Done in {seconds:.2f} s on {device}.").format(seconds=self.seconds, device=result.device.name)
 
@@ -151,7 +152,7 @@ class UncertaintyNCWidget(Panel):
 
     def showInViews(self, fit: bool) -> None:
         node = self.parameterNode
-        certainty = node.inputCertaintyVolume or (node.certaintyVolume if node.certaintySource == "volume" else None)
+        certainty = node.certaintyVolume if node.certaintySource == "volume" else node.inputCertaintyVolume
         display.show(node.inputVolume, certainty, node.outputVolume, node.outputCertaintyVolume, fit)
 
     def _inputArguments(self) -> dict[str, Any]:
