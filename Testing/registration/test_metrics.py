@@ -42,7 +42,10 @@ def expected(similarity, coefficients, metric, used=None):
     """The float64 metric, and the voxels that it covers."""
     backend, level, fixed = similarity.backend, similarity.level, similarity.lattice.fixed
     points = np.indices(fixed.volume.size).T @ fixed.volume.lps_from_index[:3, :3].T + fixed.volume.origin
-    index = Transform(MATRIX, similarity.lattice.exported(coefficients, 3)).map_points(points) / level.moving.spacing
+    index = (
+        Transform(MATRIX, similarity.lattice.exported(backend, coefficients, 3)).map_points(points)
+        / level.moving.spacing
+    )
     if used is None:
         used = fixed.mask & ((index >= -0.5) & (index < np.array(level.moving.size) - 0.5)).all(axis=-1)
     first = backend.download(level.fixed.values)
@@ -94,7 +97,7 @@ def test_penalty_gradients_match_differences_on_both_devices(cpu, cuda, smoothne
         with opened(device) as backend:
             similarity, coefficients = scene(backend, "mi")
             problem = DeformableProblem(
-                similarity, backend.upload(3 * coefficients), Penalties(smoothness, 1, folding), True
+                similarity, backend.upload(3 * coefficients), Penalties(smoothness, 1, folding, 1.2), True
             )
             starts.append(assert_slope_matches_differences(problem, 0.01))
     assert starts[0].cost > 5 * starts[0].metric, "the penalty should dominate"

@@ -6,6 +6,7 @@ import SimpleITK as sitk
 from scipy.spatial.transform import Rotation
 
 from medkernels import InputError, Volume
+from medkernels.device import CpuDevice
 from medkernels.registration import Transform
 from medkernels.registration.backend import opened
 from medkernels.registration.images import as_3d, prepare
@@ -25,7 +26,8 @@ def scene(ndim=3, dtype=np.float32):
     matrix = np.eye(n + 1)
     matrix[:n] += rng.normal(0, 0.04, (n, n + 1))
     coefficients = np.float32(rng.normal(0, 1, lattice.shape) * [1, 1, n == 3, 0])
-    return fixed, moving, Transform(matrix, lattice.exported(coefficients, n))
+    with opened(CpuDevice()) as backend:
+        return fixed, moving, Transform(matrix, lattice.exported(backend, coefficients, n))
 
 
 def points_of(volume):
@@ -90,7 +92,8 @@ def test_fields_and_jacobians_match_the_point_mapping(device, ndim):
     with opened(device) as backend:
         evaluator = Evaluator(backend, transform)
         forward, backward = evaluator.displacements(fixed), evaluator.inverse_displacements(moving)
-        jacobians, extremes = evaluator.jacobians(fixed).array, evaluator.extremes(fixed)
+        jacobians = evaluator.jacobians(fixed).array
+        extremes, squeezed = evaluator.extremes(fixed, jacobians.min() + 1e-5)
     points, others = points_of(fixed), points_of(moving)
     assert np.abs(points + forward.array - transform.map_points(points)).max() < 1e-4
     assert np.abs(transform.map_points(others + backward.array) - others).max() < 1e-3
@@ -98,6 +101,7 @@ def test_fields_and_jacobians_match_the_point_mapping(device, ndim):
         transform.map_points(points + step) - transform.map_points(points - step) for step in 1e-4 * np.eye(ndim)
     ]
     assert np.abs(jacobians - np.linalg.det(np.stack(columns, axis=-1) / 2e-4)).max() < 1e-4
+    assert squeezed[:, :ndim].tolist() == [list(np.unravel_index(jacobians.argmin(), fixed.shape)[::-1])]
     assert extremes.smallest_jacobian == pytest.approx(jacobians.min(), rel=1e-5)
     assert extremes.largest_displacement_mm == pytest.approx(np.linalg.norm(forward.array, axis=-1).max(), rel=1e-5)
 

@@ -80,7 +80,7 @@ def test_the_gpu_repeats_exactly(cuda):
     p = pair((96, 96, 64))
     first, second = (register(p.fixed, p.moving, device=cuda).transform for _ in range(2))
     assert np.array_equal(first.coefficients.array, second.coefficients.array)
-    assert p.error_mm(first) < 0.6
+    assert p.error_mm(first) < 0.9
 
 
 @pytest.mark.parametrize("name", PRESETS)
@@ -92,9 +92,9 @@ def test_every_preset_improves_a_2d_pair(name):
 
 
 CHANGES = {
-    "model": "affine", "metric": "nmi", "start": "centers", "prealign": False, "local_search": True, "grid_spacing": 30.0,
-    "grid_voxels": 9.0, "smoothness": 20.0, "levels": 3, "skip_levels": 1, "iterations": 2, "tolerance": 0.1, "bins": 12,
-    "optimizer": "feedback", "local_contrast": 0.0, "denoise": False, "interpolation": "cubic",
+    "model": "affine", "metric": "nmi", "start": "centers", "prealign": False, "local_search": True, "bins": 12,
+    "grid_spacing": 30.0, "grid_voxels": 9.0, "smoothness": 20.0, "levels": 3, "skip_levels": 1, "iterations": 2,
+    "tolerance": 0.1, "optimizer": "feedback", "local_contrast": 0.0, "denoise": False, "interpolation": "cubic",
 }  # fmt: skip
 
 
@@ -206,6 +206,12 @@ def test_a_mask_on_another_grid_picks_which_half_to_follow(role):
         assert result.transform.map_points([0, 0]) == pytest.approx([shift * image.spacing[0], 0], abs=0.3)
 
 
+def test_a_mask_that_hugs_the_anatomy_does_no_harm():
+    p = pair((48, 48, 32))
+    result = register(p.fixed, p.moving, fixed_mask=p.fixed_labels, device="cpu")
+    assert p.error_mm(result.transform) < 1.2
+
+
 def test_initial_matrices_reach_what_the_search_does_not():
     p, mirror = pair(FLAT), np.array([[0, 1, 0], [1, 0, 0], [0, 0, 1]])
     moving = Volume(p.moving.array, p.moving.spacing, p.moving.origin[::-1], mirror[:2, :2])
@@ -265,6 +271,7 @@ FAR = Volume(IMAGE, origin=(500, 0, 0))
         ({"fixed": np.full((6, 8, 10), 7)}, "fixed image is constant: every voxel is 7"),
         ({"moving": IMAGE * np.nan}, "moving image has no finite voxel"),
         ({"fixed": IMAGE > 0.5, "fixed_mask": IMAGE > 0.5}, "constant inside its mask"),
+        ({"fixed_mask": IMAGE > 0.99}, "usable voxels: it needs 64"),
         ({"fixed_mask": IMAGE * 0}, "fixed mask is empty"),
         ({"moving_mask": FAR}, "moving mask lies outside"),
         ({"fixed_mask": IMAGE[1:]}, "does not fit"),

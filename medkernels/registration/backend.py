@@ -7,7 +7,7 @@ load fetches them. Every sum is of integers or in a fixed order, so the same inp
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -19,13 +19,15 @@ Array = Any  # a NumPy array on the CPU, a DeviceArray on the GPU
 
 EXCLUDED = 255  # the class of a fixed voxel that takes no part
 HISTOGRAM_UNIT = 65536  # one voxel's weight in fixed point
-MASK_THRESHOLD = 0.4  # a shrunken mask keeps the voxels that it covers this much
+MASK_THRESHOLD = 0.02  # a shrunken mask keeps its blurred rim, without which a tight one hides the outline
 VARIANCE_FLOOR = 1e-4  # local contrast under 1% of the intensity window is mostly noise
 DETAIL_FLOOR = 4e-4  # and detail under 2% of it is not amplified further
+DETAIL_CEILING = 25e-4  # strong edges count already, and would only gain halos: it fades above 5%
 DETAIL_KNEE = 1.5  # standard deviations at which normalised detail starts to saturate
 FOLD_MARGIN = 0.1  # the penalty starts where the lattice is squeezed to this share of its volume
 POSE_BINS = 16  # the pose search has only a few thousand samples to fill its histogram
 DESCRIPTOR_BITS = 60
+DESCRIPTOR_FLOOR = 1e-3  # differences between patches below this are noise
 BLOCK = 4  # voxels along the edge of a block of the local search
 
 
@@ -118,6 +120,9 @@ class Backend(Protocol):
         `points` are (x, y, z, intensity), which a pose maps to voxels of `moving`, where NaN is missing.
         """
 
+    def describe(self, padded: np.ndarray, pairs: np.ndarray) -> np.ndarray:
+        """A uint64 self-similarity descriptor for each voxel of a host image that is padded by two; see search.cu."""
+
     def block_costs(self, fixed: np.ndarray, moving: np.ndarray, reach: tuple[int, ...]) -> Array:
         """[blocks z, y, x, shifts]: differing bits of uint64 descriptors, for each shift within `reach` (z, y, x)."""
 
@@ -127,7 +132,7 @@ class Backend(Protocol):
     def map_voxels(
         self, job: str, shape: tuple[int, ...], geometry: np.ndarray, spline: Array | None, image: Array | None
     ) -> np.ndarray:
-        """Evaluate a transform over a grid. See kernels/{fields,warp}.cu for the jobs, and transform.cuh."""
+        """Evaluate a transform over a grid. See kernels/{fields,warp}.cu for the jobs."""
 
 
 @contextlib.contextmanager
@@ -145,7 +150,7 @@ def opened(device: Device, heartbeat: Callable[[], None] = lambda: None) -> Iter
         yield CpuBackend(device, heartbeat)
 
 
-def filtered(backend: Backend, array: Array, bands: list[np.ndarray | None]) -> Array:
+def filtered(backend: Backend, array: Array, bands: Sequence[np.ndarray | None]) -> Array:
     """`array` after a host band along each of its first axes; None leaves an axis alone."""
     for axis, band in enumerate(bands):
         if band is not None:

@@ -24,7 +24,7 @@ SMOOTHING = 0.6  # blocks
 MAX_REACH = 9
 _UNUSED = np.uint64(1 << 63)
 _NEIGHBOURS = [sign * axis for axis in np.eye(3, dtype=int) for sign in (-1, 1)]
-_PAIRS = [(a, b) for a, b in itertools.combinations(_NEIGHBOURS, 2) if a @ b == 0]
+_PAIRS = np.array([(a, b) for a, b in itertools.combinations(_NEIGHBOURS, 2) if a @ b == 0])
 
 
 def suits(level: Level, fixed: Image) -> bool:
@@ -40,8 +40,10 @@ def propose(backend: Backend, layer: Layer, moving: np.ndarray, used: np.ndarray
     steps = np.round(REACH * lattice.fixed.width_mm / layer.spacing[::-1]).astype(int)
     reach = tuple(int(min(r, MAX_REACH, n // 3)) for r, n in zip(steps, used.shape, strict=True))
     spare = [(0, -n % BLOCK) for n in used.shape]
-    first = np.pad(np.where(used, _descriptors(fixed), _UNUSED), spare, constant_values=_UNUSED)
-    second = np.pad(_descriptors(moving), [(r, r + e) for r, (_, e) in zip(reach, spare, strict=True)], mode="edge")
+    first = np.pad(np.where(used, _descriptors(backend, fixed), _UNUSED), spare, constant_values=_UNUSED)
+    second = np.pad(
+        _descriptors(backend, moving), [(r, r + e) for r, (_, e) in zip(reach, spare, strict=True)], mode="edge"
+    )
     costs = backend.block_costs(first, second, reach)
     blocks = costs.shape[:3]
     costs = filtered(backend, costs, [splines.convolving(n, np.array([1, NEIGHBOUR_WEIGHT])) for n in blocks])
@@ -49,7 +51,7 @@ def propose(backend: Backend, layer: Layer, moving: np.ndarray, used: np.ndarray
     for coupling in COUPLINGS:
         priors[..., 3] = coupling
         best = np.unravel_index(backend.best_shifts(costs, reach, priors), [2 * r + 1 for r in reach])
-        shifts = np.stack(best[::-1], axis=-1) - np.float32(reach[::-1])
+        shifts = np.stack(best[::-1], axis=-1) - np.array(reach[::-1], np.float32)
         priors[..., :3] = ndimage.gaussian_filter(shifts, SMOOTHING, mode="nearest", axes=(0, 1, 2))
     voxel = lattice.offsets_mm / layer.spacing + (np.array(layer.size) - 1) / 2
     where = np.moveaxis((voxel[..., ::-1] + 0.5) / BLOCK - 0.5, -1, 0)
@@ -59,24 +61,6 @@ def propose(backend: Backend, layer: Layer, moving: np.ndarray, used: np.ndarray
     return coefficients
 
 
-def _descriptors(image: np.ndarray) -> np.ndarray:
-    """Twelve distances between the patches around a voxel, each as up to five set bits."""
-    padded, (depth, height, width) = np.pad(image, 2, mode="edge"), image.shape
-
-    def around(offset: np.ndarray) -> np.ndarray:
-        z, y, x = offset + 1
-        return padded[z : z + depth + 2, y : y + height + 2, x : x + width + 2]
-
-    distances = np.stack([around(a) - around(b) for a, b in _PAIRS]) ** 2
-    distances = distances[:, :-2] + distances[:, 1:-1] + distances[:, 2:]
-    distances = distances[:, :, :-2] + distances[:, :, 1:-1] + distances[:, :, 2:]
-    distances = distances[..., :-2] + distances[..., 1:-1] + distances[..., 2:]
-    distances -= distances.min(axis=0)
-    scale = distances.mean(axis=0)
-    distances /= -(scale + np.float32(0.01 * scale.mean() + 1e-12))
-    bits = (np.uint8(1) << (np.exp(distances) * 5 + 0.5).astype(np.uint8)) - np.uint8(1)
-    result = np.zeros(image.shape, np.uint64)
-    for channel in bits:
-        result <<= np.uint64(5)
-        result |= channel
-    return result
+def _descriptors(backend: Backend, image: np.ndarray) -> np.ndarray:
+    padded = np.pad(image, 2, mode="edge")
+    return backend.describe(padded, (_PAIRS @ padded.strides // padded.itemsize).astype(np.int32))

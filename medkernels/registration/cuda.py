@@ -25,9 +25,9 @@ HISTOGRAM_VOXELS = 2**32 // backend.HISTOGRAM_UNIT
 _CONSTANTS = {
     "similarity": ("EXCLUDED", "HISTOGRAM_UNIT", "MASK_THRESHOLD"),
     "correlation": ("EXCLUDED", "HISTOGRAM_UNIT", "VARIANCE_FLOOR"),
-    "contrast": ("DETAIL_FLOOR", "DETAIL_KNEE"),
+    "contrast": ("DETAIL_FLOOR", "DETAIL_CEILING", "DETAIL_KNEE"),
     "penalty": ("FOLD_MARGIN",),
-    "search": ("POSE_BINS", "BLOCK", "DESCRIPTOR_BITS"),
+    "search": ("POSE_BINS", "BLOCK", "DESCRIPTOR_BITS", "DESCRIPTOR_FLOOR"),
 }
 _DEFINES: dict[str, dict[str, Any]] = {
     file: {name: getattr(backend, name) for name in names} for file, names in _CONSTANTS.items()
@@ -146,6 +146,11 @@ class CudaBackend:
         self._launch("search", "score_poses", len(poses), backend.POSE_BINS**2, *arguments)
         return self.download(out)
 
+    def describe(self, padded: np.ndarray, pairs: np.ndarray) -> np.ndarray:
+        out = self.empty(tuple(size - 4 for size in padded.shape), np.uint64)
+        self._each("search", "describe", out.size, self.upload(padded), *out.shape[::-1], pairs, out, threads=128)
+        return self.download(out)
+
     def block_costs(self, fixed: np.ndarray, moving: np.ndarray, reach: tuple[int, ...]) -> Array:
         blocks, shifts = tuple(size // backend.BLOCK for size in fixed.shape), _shifts(reach)
         costs = self.empty((*blocks, shifts.prod()))
@@ -165,7 +170,7 @@ class CudaBackend:
         arguments = geometry, _size(shape), spline, _size((0, 0, 0) if spline is None else spline.shape)
         grid, block = _blocks(shape[0] * shape[1], 4), (WARP, 4)
         if image is None:
-            out = self.empty({"jacobian": shape, "extremes": (*shape[:2], 3)}.get(job, (*shape, 3)))
+            out = self.empty({"jacobian": shape, "extremes": (*shape[:2], 4)}.get(job, (*shape, 3)))
             self._launch("fields", job, grid, block, *arguments, out)
         else:
             out = self.empty(shape, image.dtype)

@@ -12,16 +12,19 @@ from medkernels.registration.backend import Array
 from medkernels.registration.optimizers import RING, Trial
 from medkernels.registration.similarity import Similarity
 
-T = dict(bend=2.0, knee=0.1, fold=3.0, pre=0.5)
+# The weights at a smoothness of 1, with lengths in voxels so that the unit of length does not matter.
+BENDING, KNEE, FOLDING = 2.0, 0.1, 6.0
+PRECONDITIONER = 0.45 ** np.arange(6)  # smoothing the gradient moves regions together, and converges sooner
 NODES_PER_PART, MAX_PARTS = 256, 256  # how sums over the nodes are shared out
 
 
 class Penalties(NamedTuple):
-    """Multiples of the usual weights. `stiffness` raises both the bending weight and its knee."""
+    """Multiples of the usual weights, and the voxel that they refer to. `stiffness` raises bending and its knee."""
 
     smoothness: float
     stiffness: float
     folding: float
+    voxel_mm: float
 
 
 class DeformableProblem:
@@ -34,18 +37,15 @@ class DeformableProblem:
         nodes, axes = math.prod(lattice.size), 2 if lattice.fixed.is_flat else 3
         # The metric is a mean over the voxels that take part, so the penalties are taken per that volume too.
         share = np.prod((lattice.spacing / level.fixed.spacing)[:axes]) / similarity.count
-        smoothness, stiffness, folding = penalties
-        unit = lattice.fixed.voxel_mm
-        bending = T["bend"] * smoothness * stiffness * unit**2
-        settings = np.float32(
-            [*(1 / lattice.spacing), share * bending, T["knee"] * stiffness / unit, share * folding * T["fold"]]
-        )
+        smoothness, stiffness, folding, unit = penalties
+        bending = BENDING * smoothness * stiffness * unit**2
+        weights = share * bending, KNEE * stiffness / unit, share * folding * FOLDING
+        settings = np.array([*(1 / lattice.spacing), *weights], np.float32)
         gradient, smoothed, work = (backend.empty(lattice.shape) for _ in range(3))
         vectors, energy = backend.zeros((2 * RING, 4 * nodes)), backend.zeros((nodes,))
         self._control, control = backend.mailbox((2 * RING + 3,)), backend.empty((2 * RING + 3,))
         self._sums = backend.mailbox((min(-(-nodes // NODES_PER_PART), MAX_PARTS), 2 * RING + 2), np.float64)
-        kernel = T["pre"] ** np.arange(6)
-        blurs = [backend.upload(splines.convolving(n, kernel)) for n in lattice.size[::-1] if preconditioned]
+        blurs = [backend.upload(splines.convolving(n, PRECONDITIONER)) for n in lattice.size[::-1] if preconditioned]
         request, sums = self._control, self._sums
 
         def evaluate() -> None:

@@ -5,9 +5,9 @@ from __future__ import annotations
 import numpy as np
 
 from medkernels.registration.images import Image
+from medkernels.registration.likeness import agreement
 from medkernels.registration.parameters import RegistrationParameters
 
-PATCHES = 1200
 LEAST_AGREEMENT = {"bspline": 0.35, "affine": 0.1, "rigid": 0.1}
 LEAST_OVERLAP = 0.2
 MOST_STRETCH = 1.6
@@ -51,30 +51,3 @@ def idle(parameters: RegistrationParameters, has_initial: bool) -> list[str]:
         for name, why in unread.items()
         if getattr(parameters, name) != getattr(defaults, name)
     ]
-
-
-def agreement(fixed: Image, warped: np.ndarray) -> float:
-    """The median squared correlation of small patches, among those where the fixed image has most contrast.
-
-    It is no part of what was optimised, and it ignores the background and the sign of the contrast.
-    """
-    first, spacing = fixed.volume.array, fixed.volume.spacing[::-1]
-    shape, rng = np.array(first.shape), np.random.default_rng(0)
-    steps = np.maximum(1, np.round(fixed.width_mm / 128 / spacing)).astype(int)
-    widths = np.minimum(np.where(spacing > 2 * spacing.min(), 3, 9 if fixed.is_flat else 5), (shape - 1) // steps + 1)
-    offsets = np.ravel_multi_index(tuple(np.indices(widths).reshape(3, -1) * steps[:, None]), first.shape)
-    room = shape - (widths - 1) * steps
-    if fixed.mask is None:
-        corners = rng.integers(room, size=(PATCHES, 3))
-    else:
-        centres = np.unravel_index(rng.choice(np.flatnonzero(fixed.mask), PATCHES), first.shape)
-        corners = (np.transpose(centres) - widths // 2 * steps).clip(0, room - 1)
-    voxels = np.ravel_multi_index(tuple(corners.T), first.shape)[:, None] + offsets
-    a, b = first.ravel()[voxels].astype(float).clip(fixed.low, fixed.high), warped.ravel()[voxels].astype(float)
-    keep = np.isfinite(a + b).all(axis=1) & (b != 0).any(axis=1) & (a != a[:, :1]).any(axis=1)
-    if not keep.any():
-        return 0.0
-    a, b = (patches[keep] - patches[keep].mean(axis=1, keepdims=True) for patches in (a, b))
-    contrast = (a * a).sum(axis=1)
-    squared = (a * b).sum(axis=1) ** 2 / (contrast * (b * b).sum(axis=1) + 1e-300)
-    return float(np.median(squared[contrast >= 0.2 * np.percentile(contrast, 90)]))

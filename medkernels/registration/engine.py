@@ -134,7 +134,11 @@ def _solve(
     monitor.begin("search")
     seeds, where = _seeds(fixed, moving, initial, parameters.start)
     matrix = poses.search(backend, levels, fixed, seeds) if len(seeds) > 1 else seeds[0]
-    stages, names, bent = Stages(backend, fixed, levels, matrix, parameters, monitor), _stage_names(parameters), None
+    stages, names, bent = (
+        Stages(backend, fixed, moving, levels, matrix, parameters, monitor),
+        _stage_names(parameters),
+        None,
+    )
     if initial is not None and initial.mapping is not None and finest is not None:
         names, bent = ["bspline"], initial.coefficients(finest)
         stages.lattice, stages.coefficients = finest, backend.upload(bent.copy())

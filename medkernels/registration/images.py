@@ -15,6 +15,7 @@ from medkernels.volume import Volume, as_volume
 
 MAX_VOXELS = 2**30  # keeps voxel numbers within 32 bits, padding included
 MAX_EDGE = 16384  # float32 positions are then good to a five-hundredth of a voxel
+LEAST_VOXELS = 64
 WINDOW_SAMPLES = 40_000
 WINDOW_TAIL = 0.002  # of the voxels at either end are clamped, so that metal cannot squeeze tissue into a few bins
 
@@ -107,6 +108,8 @@ def prepare(volume: Volume, mask: Any, role: str) -> Image:
         if not inside.any():
             raise InputError(f"the {role} image has no finite voxel{'' if mask is None else ' inside its mask'}")
         array = _patched(array, finite)
+    if (count := array.size if inside is None else np.count_nonzero(inside)) < LEAST_VOXELS:
+        raise InputError(f"the {role} image has only {count} usable voxels: it needs {LEAST_VOXELS}")
     values = _sorted_sample(array, inside)
     if values[0] == values[-1]:
         where = "" if mask is None else " inside its mask"
@@ -161,7 +164,7 @@ def _is_padded(values: np.ndarray) -> bool:
     """Whether the least value is a negative filler far below a real image, like -3024 around a CT."""
     rest = values[values > values[0]]
     low, high = rest[int(WINDOW_TAIL * len(rest))], rest[int(0.99 * len(rest))]
-    return values[0] < 0 and low - values[0] > 0.3 * (high - low) and np.count_nonzero(np.diff(rest)) > 100
+    return bool(values[0] < 0 and low - values[0] > 0.3 * (high - low) and np.count_nonzero(np.diff(rest)) > 100)
 
 
 def _window(values: np.ndarray) -> tuple[float, float]:

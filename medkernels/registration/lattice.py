@@ -10,13 +10,15 @@ import numpy as np
 
 from medkernels.errors import InputError
 from medkernels.registration import splines
+from medkernels.registration.backend import Backend, filtered
 from medkernels.registration.images import Image
 from medkernels.registration.parameters import RegistrationParameters
 from medkernels.volume import Volume
 
 MAX_NODES = 2**23
-MAX_FADE = 24
-T = dict(cells=28, gv=4.0)
+FADE_LENGTH, MAX_FADE = 3, 24  # times the displacement at the edge, and most nodes
+# Voxels between control points, by the image's width in voxels: small images need every detail, large ones have enough.
+AUTOMATIC_WIDTHS, AUTOMATIC_VOXELS = (70, 90, 240, 320), (2.5, 3, 3, 4)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -41,7 +43,7 @@ class Lattice:
         elif parameters.grid_voxels is not None:
             spacing = parameters.grid_voxels * fixed.volume.spacing
         else:
-            voxels = min(max(fixed.width_mm / fixed.voxel_mm / T["cells"], 2.5), T["gv"]) * 2**halvings
+            voxels = np.interp(fixed.width_mm / fixed.voxel_mm, AUTOMATIC_WIDTHS, AUTOMATIC_VOXELS) * 2**halvings
             voxels = max(voxels, (math.prod(fixed.volume.shape) / (MAX_NODES / 4)) ** (1 / (2 if fixed.is_flat else 3)))
             spacing = np.full(3, voxels * fixed.voxel_mm)
         lattice = cls.covering(fixed, spacing)
@@ -72,22 +74,35 @@ class Lattice:
         offsets = ((np.arange(voxels) + 0.5) / voxels - 0.5) * self.fixed.extent_mm[axis]
         return splines.evaluation(offsets / self.spacing[axis] + (self.size[axis] - 1) / 2, self.size[axis])
 
-    def exported(self, coefficients: np.ndarray, ndim: int) -> Volume:
-        """The coefficients as a `Transform` holds them.
+    def exported(self, backend: Backend, coefficients: np.ndarray, ndim: int) -> Volume:
+        """Host coefficients as a `Transform` holds them.
 
         Extra nodes fade the displacement out gently beyond the image, so the map stays continuous and invertible.
         """
-        values = np.repeat(coefficients, 5, axis=0) if self.fixed.is_flat and ndim == 3 else coefficients
-        first = -(np.array(values.shape[2::-1]) - 1) / 2
-        faces = [np.abs(np.take(values, [0, -1], axis)).max() for axis in (2, 1, 0)]
-        for axis in range(ndim):
-            fade = min(math.ceil(3 * faces[axis] / self.spacing[axis]), MAX_FADE)
-            ramp = np.float32([0, 0, *np.arange(fade + 1) / (fade + 1)]).reshape(-1, 1, 1, 1)
-            along = np.moveaxis(values, 2 - axis, 0)
-            wider = np.empty([n + 2 * len(ramp) * (k == 2 - axis) for k, n in enumerate(values.shape)], np.float32)
-            np.concatenate([ramp * along[0], along, ramp[::-1] * along[-1]], out=np.moveaxis(wider, 2 - axis, 0))
-            values, first[axis] = wider, first[axis] - len(ramp)
         direction = self.fixed.volume.direction
-        origin = self.fixed.centre + direction @ (first * self.spacing)
-        array = (values.reshape(-1, 4)[:, :ndim] @ direction[:ndim, :ndim].T).reshape(*values.shape[3 - ndim : 3], ndim)
-        return Volume(array, self.spacing[:ndim], origin[:ndim], direction[:ndim, :ndim], is_vector=True)
+        bands: list[np.ndarray | None] = [None] * (3 - ndim)
+        for axis in reversed(range(ndim)):
+            face = np.abs(np.take(coefficients, [0, -1], 2 - axis)).max()
+            fade = min(math.ceil(FADE_LENGTH * face / self.spacing[axis]), MAX_FADE)
+            bands.append(splines.fading(self.size[axis], 5 if self.size[axis] == 1 else 1, fade))
+        in_lps = filtered(backend, backend.upload(coefficients), [None, None, None, splines.mixing(direction[:ndim])])
+        array = backend.download(filtered(backend, in_lps, bands))
+        origin = self.fixed.centre - direction @ ((np.array(array.shape[2::-1]) - 1) / 2 * self.spacing)
+        geometry = self.spacing[:ndim], origin[:ndim], direction[:ndim, :ndim]
+        return Volume(array.reshape(array.shape[3 - ndim :]), *geometry, is_vector=True)
+
+    def smoothed_near(self, coefficients: np.ndarray, voxels: np.ndarray, radius: int) -> np.ndarray:
+        """Host coefficients, those within `radius` nodes of the fixed voxels (x, y, z) smoothed once."""
+        from scipy import ndimage
+
+        grid, last = self.fixed.volume, np.array(self.size) - 1
+        nodes = np.rint((voxels - (np.array(grid.size) - 1) / 2) * grid.spacing / self.spacing + last / 2).astype(int)
+        near = np.zeros(self.shape[:3], bool)
+        near[tuple(nodes.clip(0, last).T[::-1])] = True
+        chosen = np.argwhere(ndimage.maximum_filter(near, 2 * radius + 1))
+        total = coefficients[tuple(chosen.T)] * 6
+        for step in np.vstack([np.eye(3, dtype=int), -np.eye(3, dtype=int)]):
+            total += coefficients[tuple((chosen + step).clip(0, last[::-1]).T)]
+        result = coefficients.copy()
+        result[tuple(chosen.T)] = total / 12
+        return result

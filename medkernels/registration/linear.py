@@ -7,7 +7,9 @@ import numpy as np
 from medkernels.registration.optimizers import RING, Trial
 from medkernels.registration.similarity import Similarity
 
-STIFFNESS = 0.5  # holds scale and shear only where the images say next to nothing, as across a thin slab
+# Two weak priors, which matter only where the images say next to nothing, as across a thin slab.
+STIFFNESS = 0.5  # against scale and shear
+TETHER = 0.5  # against moving by much of the moving image's extent, which the frozen overlap would not notice
 
 
 def cross_matrix(vectors: np.ndarray) -> np.ndarray:
@@ -27,6 +29,8 @@ class LinearProblem:
         self._offsets = lattice.offsets_mm.reshape(-1, 3)
         spread = np.maximum(lattice.fixed.extent_mm, lattice.fixed.extent_mm.max() / 8) / np.sqrt(12)
         self._radii = np.sqrt(spread @ spread - spread**2) if rigid else spread
+        self._tether = TETHER * similarity.extents_per_mm.T @ similarity.extents_per_mm
+        self._variances = np.append(lattice.fixed.extent_mm**2 / 12, 1)
         self._rows = np.zeros((2 * RING, 6 if rigid else 12))
         self._base = self._trial = np.zeros(self._rows.shape[1])
         self._nodes, self._forces = nodes, forces = backend.mailbox(lattice.shape), backend.mailbox(lattice.shape)
@@ -48,14 +52,17 @@ class LinearProblem:
         metric = self._similarity.metric
         cost = -self._similarity.gain * metric
         forces = self._forces.reshape(-1, 4)[:, :3].astype(np.float64)
-        by_change = forces.T @ self._offsets
+        motion = np.column_stack([change, self._trial[:3]])
+        pull = self._tether @ motion * self._variances
+        cost += (pull * motion).sum() / 2
+        by_change, by_shift = forces.T @ self._offsets + pull[:, :3], forces.sum(axis=0) + pull[:, 3]
         if self._rigid:
             half = change / 2 + np.eye(3)  # the inverse of 1 - K in Cayley's formula
             by_shape = _GENERATORS @ (half.T @ by_change @ half.T).ravel() / self._radii
         else:
             cost += STIFFNESS * (change**2).sum() / 2
             by_shape = ((by_change + STIFFNESS * change) / self._radii).ravel()
-        gradient = self._rows[direction_row] = np.concatenate([forces.sum(axis=0), by_shape])
+        gradient = self._rows[direction_row] = np.concatenate([by_shift, by_shape])
         return Trial(cost, metric, self._rows @ gradient, np.abs(gradient).max())
 
     def correction(self, keep: bool) -> np.ndarray:

@@ -32,7 +32,7 @@ class Trial(NamedTuple):
 
 class Problem(Protocol):
     def attempt(self, weights: np.ndarray, keep: bool, step_row: int, direction_row: int) -> Trial:
-        """Move to the last trial point if `keep`; then try the step `weights @ rows`, and store it and the direction."""
+        """Move to the last trial if `keep`; then try the step `weights @ rows`, and store it and the direction."""
 
 
 class Descent:

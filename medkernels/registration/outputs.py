@@ -30,10 +30,9 @@ class Evaluator:
         self._matrix, self._spline, self._lps_from_node = transform.matrix, None, np.eye(4)
         if (grid := transform.coefficients) is not None:
             self._lps_from_node = grid.lps_from_index
-            in_nodes = np.zeros((3, 4), np.float32)
-            in_nodes[:, :3] = np.linalg.inv(self._lps_from_node[:3, :3]).T
-            values = grid.array.reshape(-1, 3).astype(np.float32) @ in_nodes
-            self._spline = backend.upload(values.reshape(*grid.shape, 4))
+            in_nodes = splines.mixing(np.vstack([np.linalg.inv(self._lps_from_node[:3, :3]), np.zeros(3)]))
+            values = backend.upload(grid.array.astype(np.float32, copy=False))
+            self._spline = filtered(backend, values, [None, None, None, in_nodes])
 
     def warp(self, image: Volume, grid: Volume, interpolation: str, outside: float = 0) -> Volume:
         """`image` on `grid`, in its own type. Integers are rounded."""
@@ -46,7 +45,7 @@ class Evaluator:
         limits = None if dtype.kind == "f" else np.iinfo(array.dtype)
         if limits and not (limits.min <= outside <= limits.max and outside == round(outside)):
             raise InputError(f"an image of type {dtype} cannot hold the outside value {outside}")
-        if dtype == bool:
+        if dtype.kind == "b":
             interpolation = "nearest"
         voxels = backend.upload(array.astype(np.float32) if interpolation == "cubic" else array)
         if interpolation == "cubic":
@@ -67,10 +66,13 @@ class Evaluator:
     def jacobians(self, grid: Volume) -> Volume:
         return grid.with_array(self._map("jacobian", grid, np.eye(4), np.eye(4), np.eye(4)).reshape(grid.shape))
 
-    def extremes(self, grid: Volume) -> Extremes:
+    def extremes(self, grid: Volume, least_jacobian: float = 0) -> tuple[Extremes, np.ndarray]:
+        """Also the (x, y, z) indices of each row's most squeezed voxel, where that is down to `least_jacobian`."""
         rows = self._map("extremes", grid, np.eye(4), self._matrix - np.eye(4), self._matrix)
-        squeeze, displacement, deformation = (float(rows[..., column].max()) for column in range(3))
-        return Extremes(-squeeze, displacement**0.5, deformation**0.5)
+        jacobians, x, displacements, deformations = np.moveaxis(rows, -1, 0)
+        z, y = np.nonzero(jacobians <= least_jacobian)
+        extremes = Extremes(float(jacobians.min()), float(displacements.max()) ** 0.5, float(deformations.max()) ** 0.5)
+        return extremes, np.stack([x[z, y], y, z], axis=1)
 
     def _field(self, grid: Volume, vectors: np.ndarray) -> Volume:
         return grid.with_array(vectors if grid.ndim == 3 else vectors[0, ..., :2].copy(), is_vector=True)

@@ -17,7 +17,7 @@ PRESETS: Mapping[str, Mapping[str, Any]] = MappingProxyType(
         "default": {},
         "fast": {"skip_levels": 1, "iterations": 30},
         "smooth": {"smoothness": 10.0},
-        "same-modality": {"metric": "lcc"},
+        "same-modality": {"metric": "lcc", "local_contrast": 0.0},
         "rigid": {"model": "rigid"},
         "affine": {"model": "affine"},
         "paper": {
@@ -70,9 +70,9 @@ class RegistrationParameters:
     optimizer: str = parameter(
         "lbfgs", "L-BFGS, or gradient descent with a feedback step, for the B-spline", choices=("lbfgs", "feedback")
     )
-    bins: int = parameter(40, "Most histogram bins for each image, for mi and nmi", range=(8, 96))
+    bins: int = parameter(48, "Most histogram bins for each image, for mi and nmi", range=(8, 96))
     local_contrast: float = parameter(
-        0.25, "Share of locally normalised detail mixed into both images; 0 compares plain intensities", range=(0, 1)
+        0.4, "Share of locally normalised detail mixed into both images; 0 compares plain intensities", range=(0, 1)
     )
     denoise: bool = parameter(True, "Blur the moving image slightly, or its noise draws voxels between its own")
     window_radius: int = parameter(2, "Half the width of the window of lcc", unit="voxels", range=(1, 16))

@@ -14,7 +14,10 @@ from medkernels.registration.images import Image
 from medkernels.registration.parameters import RegistrationParameters
 
 COARSEST_WIDTH = 14  # voxels; fewer leave too little structure to align
-T = dict(sigma=2.0, mblur=0.05)
+DETAIL_SIGMA = 2.0  # voxels of the level over which local contrast is measured
+# Interpolation averages noise away most between voxels, and MI would move there for that alone. This much blur of the
+# moving image evens the noise out; more shifts thin structures.
+DENOISING_BLUR = 0.06
 SEARCH_VOXELS = 4_000_000  # the pose search has no use for a larger moving layer
 LEAST_SHRINK = 1.3  # a smaller ratio blurs more than it saves
 
@@ -41,11 +44,15 @@ class Level:
 
 
 def halvings_of(fixed: Image, moving: Image, parameters: RegistrationParameters) -> tuple[range, range]:
-    """The levels to build, and those of them that the last stage uses. The coarsest is kept however many are skipped."""
+    """The levels to build, and those of them that the last stage uses. The coarsest is never skipped.
+
+    Levels much finer than the moving image, as with PET against CT, are left out: it has nothing to match there.
+    """
     width = min(fixed.width_mm, moving.width_mm) / _finest_mm(fixed)
     automatic = 1 + max(0, int(np.log2(width / (COARSEST_WIDTH * (2 if fixed.is_flat else 1)))))
-    count = parameters.levels or automatic
-    first = min(parameters.skip_levels, count - 1)
+    useless = min(max(0, int(np.log2(0.9 * _finest_mm(moving) / _finest_mm(fixed)))), automatic - 1)
+    count = useless + parameters.levels if parameters.levels else automatic
+    first = min(useless + parameters.skip_levels, count - 1)
     return range(first, max(count, automatic)), range(first, count)
 
 
@@ -65,7 +72,7 @@ def build(
             continue
         first = _enhanced(backend, fixed_layer, resolution, parameters.local_contrast)
         second = _enhanced(backend, moving_layer, resolution, parameters.local_contrast)
-        blur = T["mblur"] if parameters.denoise and halvings == wanted.start else 0
+        blur = DENOISING_BLUR if parameters.denoise and halvings == wanted.start else 0
         spline = filtered(backend, second.values, [splines.prefiltering(n, blur) for n in second.size[::-1]])
         if math.prod(second.size) > SEARCH_VOXELS and halvings != wanted[-1]:
             second = second._replace(values=None)
@@ -73,9 +80,9 @@ def build(
     return levels[::-1]
 
 
-def _finest_mm(fixed: Image) -> float:
-    spacing = fixed.volume.spacing
-    return float(spacing[:2].min() if fixed.is_flat else np.median(spacing))
+def _finest_mm(image: Image) -> float:
+    spacing = image.volume.spacing
+    return float(spacing[:2].min() if image.is_flat else np.median(spacing))
 
 
 def _layer(backend: Backend, image: Image) -> Layer:
@@ -102,7 +109,7 @@ def _enhanced(backend: Backend, layer: Layer, resolution_mm: float, share: float
     """Mix in the detail divided by its local strength. Faint vessels then count beside bright fat, and shading less."""
     if not share:
         return layer
-    sigmas = T["sigma"] * resolution_mm / layer.spacing[::-1]
+    sigmas = DETAIL_SIGMA * resolution_mm / layer.spacing[::-1]
     blurs = [splines.blurring(n, sigma) for n, sigma in zip(layer.values.shape, sigmas, strict=True)]
     mean = filtered(backend, layer.values, blurs)
     result = backend.empty(mean.shape)

@@ -29,9 +29,9 @@ class Iteration(NamedTuple):
 class Report:
     """How a registration went. `str` gives a summary, and `as_dict` everything, ready for JSON.
 
-    The metrics before and after are measured at the finest level, and the first is at the start: the initial
-    transform, or else the headers' pose (the searched one if that hardly overlaps). `overlap` is the fraction of the fixed
-    image, or of its mask, that lands in the moving one. `largest_deformation_mm` leaves out the affine part.
+    The metrics are measured at the finest level. The one before is under the initial transform, or else as the
+    headers place the images (as the search does, if that hardly overlaps). `overlap` is the share of the fixed image,
+    or of its mask, that lands in the moving one. `largest_deformation_mm` leaves out the affine part.
     """
 
     metric: str

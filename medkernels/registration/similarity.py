@@ -47,6 +47,11 @@ class Similarity:
         """The result of the last `enqueue`, once that is done."""
         return self._measure.value(self.count)
 
+    @property
+    def extents_per_mm(self) -> np.ndarray:
+        """The 3x3 matrix from a displacement to shares of the moving image's extent, as frozen."""
+        return (self._sampling.mapping[:3, :3] / self.level.moving.size).T
+
     def freeze(self, matrix: np.ndarray, coefficients: Array) -> int:
         """Set the affine part, and count the unmasked voxels that land in the moving image."""
         fixed, moving = self.level.fixed, self.level.moving

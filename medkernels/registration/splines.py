@@ -3,6 +3,8 @@
 A band is float32 [outputs, 1 + taps]: each row holds the first input that it reads, then its weights.
 """
 
+import functools
+
 import numpy as np
 
 PREFILTER_POLE = np.sqrt(3) - 2
@@ -26,6 +28,18 @@ def band(inputs: np.ndarray, weights: np.ndarray, size: int) -> np.ndarray:
     return result.reshape(-1, taps + 1).astype(np.float32)
 
 
+def mixing(matrix: np.ndarray) -> np.ndarray:
+    """A small dense matrix as a band."""
+    return np.concatenate([np.zeros((len(matrix), 1)), matrix], axis=1, dtype=np.float32)
+
+
+def fading(nodes: int, repeats: int, fade: int) -> np.ndarray:
+    """Widens a lattice: its end nodes fall to zero over `fade` more, and three zeros follow. Each node is repeated."""
+    ramp = np.append([0, 0], np.arange(fade + 1) / (fade + 1))
+    inputs = np.concatenate([np.zeros(len(ramp)), np.arange(nodes).repeat(repeats), np.full(len(ramp), nodes - 1)])
+    return np.stack([inputs, np.concatenate([ramp, np.ones(nodes * repeats), ramp[::-1]])], axis=1).astype(np.float32)
+
+
 def transposed(matrix: np.ndarray, size: int) -> np.ndarray:
     """The adjoint of a band over `size` inputs, whose first inputs never decrease."""
     first, taps, outputs = matrix[:, 0].astype(int), matrix.shape[1] - 1, np.arange(size)
@@ -40,7 +54,7 @@ def transposed(matrix: np.ndarray, size: int) -> np.ndarray:
 def evaluation(positions: np.ndarray, nodes: int) -> np.ndarray:
     """Evaluates a spline of `nodes` coefficients at `positions`, which count nodes. One node is a constant."""
     if nodes == 1:
-        return np.tile(np.float32([0, 1]), (len(positions), 1))
+        return mixing(np.ones((len(positions), 1)))
     cell = np.floor(positions).clip(1, nodes - 3)
     return np.concatenate([cell[:, None] - 1, cubic_weights(positions - cell)], axis=1, dtype=np.float32)
 
@@ -52,11 +66,13 @@ def _gaussian(size: int, centres: np.ndarray, sigma: float) -> np.ndarray:
     return band(inputs.clip(0, size - 1), weights / weights.sum(axis=1, keepdims=True), size)
 
 
+@functools.lru_cache(64)
 def blurring(size: int, sigma: float) -> np.ndarray:
     """A Gaussian of `sigma` voxels; the end voxels repeat."""
     return _gaussian(size, np.arange(size), sigma)
 
 
+@functools.lru_cache(64)
 def shrinking(size: int, smaller: int) -> np.ndarray:
     """Resamples to fewer voxels over the same extent, so that the blur stays at half a voxel."""
     ratio = size / smaller
@@ -64,6 +80,7 @@ def shrinking(size: int, smaller: int) -> np.ndarray:
     return _gaussian(size, (np.arange(smaller) + 0.5) * ratio - 0.5, sigma)
 
 
+@functools.lru_cache(64)
 def prefiltering(size: int, blur: float = 0) -> np.ndarray:
     """Turns voxels into the spline coefficients -1 to size + 1, mirrored about the end voxels.
 
@@ -79,7 +96,7 @@ def prefiltering(size: int, blur: float = 0) -> np.ndarray:
 def refining(nodes: int, finer: int) -> np.ndarray:
     """The same spline on knots half as far apart. The middle knots of the two coincide."""
     if nodes == 1:
-        return np.float32([[0, 1]])
+        return mixing(np.ones((1, 1)))
     halves = np.arange(finer) - finer // 2 + 2 * (nodes // 2)
     weights = np.array([[1, 6, 1], [0, 4, 4]])[halves % 2] / 8
     return band((halves[:, None] // 2 + np.arange(-1, 2)).clip(0, nodes - 1), weights, nodes)

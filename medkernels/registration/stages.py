@@ -9,6 +9,7 @@ from medkernels.registration.backend import Array, Backend, filtered
 from medkernels.registration.deformable import DeformableProblem, Penalties
 from medkernels.registration.images import Image
 from medkernels.registration.lattice import Lattice
+from medkernels.registration.likeness import likeness
 from medkernels.registration.linear import LinearProblem
 from medkernels.registration.monitor import Monitor
 from medkernels.registration.optimizers import Descent, Problem
@@ -20,11 +21,10 @@ from medkernels.registration.transform import Transform
 
 LEAST_VOXELS = 200  # a coarse level with fewer voxels in play is skipped
 PREALIGN_VOXELS = 300_000  # a linear stage that only prepares another stops at levels of this size
-LEAST_JACOBIAN = 0.02
-T = dict(verbose=0, a0=0.75, a1=0.9, stiff=6.0)
+LEAST_JACOBIAN = 0.03
+STIFF = 6.0  # until the images prove to have the same contrast
+UNLIKE, ALIKE = 0.75, 0.9  # likeness at which the stiffness starts to fall, and reaches 1
 FIRST_STEP = 0.5  # voxels of the level
-UNFOLDING = (10.0, 100.0)  # times the folding penalty, in the short runs that remove a fold
-UNFOLDING_ITERATIONS = 15
 
 
 class Stages:
@@ -34,6 +34,7 @@ class Stages:
         self,
         backend: Backend,
         fixed: Image,
+        moving: Image,
         levels: list[Level],
         matrix: np.ndarray,
         parameters: RegistrationParameters,
@@ -43,7 +44,7 @@ class Stages:
         self._fixed, self._cell = fixed, Lattice.single_cell(fixed)
         self._still = backend.zeros(self._cell.shape)
         self._kept: dict[tuple[int, tuple[int, ...]], Similarity] = {}
-        self._stiffness = T["stiff"]
+        self._stiffness, self._voxel_mm = STIFF, max(fixed.voxel_mm, moving.voxel_mm)
         self.matrix, self.lattice = matrix, self._cell
         self.coefficients: Array = self._still
 
@@ -81,7 +82,7 @@ class Stages:
         parameters, fresh = self._parameters, self.lattice is self._cell
         small = [level for level in self._levels if blocks.suits(level, self._fixed)] or self._levels[:1]
         levels = [level for level in self._levels if level.halvings in halvings]
-        undecided = parameters.smoothness > 0
+        undecided = parameters.smoothness > 0 or parameters.local_search
         for number, level in enumerate(levels, 1):
             self._monitor.begin_level(number, len(levels))
             if fresh:
@@ -90,40 +91,38 @@ class Stages:
                 continue
             if undecided and level.halvings <= small[-1].halvings:
                 if level is small[-1]:
-                    _, self.coefficients = self._relax(level, self.coefficients, -(-parameters.iterations // 2))
+                    self._capture(level, fresh and parameters.local_search and blocks.suits(level, self._fixed))
                 self._stiffness, undecided = self._chosen_stiffness(small[-1]), False
                 self._freeze(level)
-            cost, self.coefficients = self._relax(level, self.coefficients, parameters.iterations)
-            if fresh and parameters.local_search and level is small[-1] and blocks.suits(level, self._fixed):
-                self._try_proposal(level, cost)
+            _, self.coefficients = self._relax(level, self.coefficients, parameters.iterations)
 
     def finished(self, ndim: int) -> tuple[Transform, Extremes]:
-        """The transform. The penalty only discourages folds, so every voxel is checked, and any fold removed."""
-        kept, finest = [0, 1, 3] if ndim == 2 else [0, 1, 2, 3], self._levels[-1]
-        matrix, stiffenings = self.matrix[np.ix_(kept, kept)], iter(UNFOLDING)
+        """The transform. The penalty only discourages folds, so every voxel is checked and any fold smoothed away."""
+        kept = [0, 1, 3] if ndim == 2 else [0, 1, 2, 3]
+        matrix, coefficients = self.matrix[np.ix_(kept, kept)], self.backend.download(self.coefficients)
+        least, rounds = LEAST_JACOBIAN * abs(np.linalg.det(matrix)), 0
         while True:
-            coefficients = self.backend.download(self.coefficients)
-            spline = None if self.lattice is self._cell else self.lattice.exported(coefficients, ndim)
+            spline = None if self.lattice is self._cell else self.lattice.exported(self.backend, coefficients, ndim)
             transform = Transform(matrix, spline)
-            extremes = Evaluator(self.backend, transform).extremes(self._fixed.volume)
-            unfolded = extremes.smallest_jacobian > LEAST_JACOBIAN * abs(np.linalg.det(matrix))
-            if unfolded or not self._parameters.prevent_folding:
+            extremes, squeezed = Evaluator(self.backend, transform).extremes(self._fixed.volume, least)
+            if not len(squeezed) or not self._parameters.prevent_folding:
+                self.coefficients = self.backend.upload(coefficients)
                 return transform, extremes
-            if (stiffening := next(stiffenings, None)) and self._freeze(finest):
-                _, self.coefficients = self._relax(finest, self.coefficients, UNFOLDING_ITERATIONS, stiffening)
-            else:
-                self.coefficients = self.backend.upload(0.9 * coefficients)
+            # A fold that will not go is smoothed more widely and more often; at worst the spline ends up flat.
+            for _ in range(1 + rounds // 2):
+                coefficients = self.lattice.smoothed_near(coefficients, squeezed, 1 + rounds // 4)
+            rounds += 1
+            self._monitor.heartbeat()
 
     def _align_level(self, stage: str, level: Level) -> None:
         problem = LinearProblem(self.similarity(level, self._cell), stage == "rigid")
         descent = self._descend(level, problem, "lbfgs", self._parameters.iterations)
         self.matrix = self.matrix @ problem.correction(descent.keep)
 
-    def _relax(self, level: Level, start: Array, iterations: int, folding: float = 1.0) -> tuple[float, Array]:
+    def _relax(self, level: Level, start: Array, iterations: int) -> tuple[float, Array]:
         """The least cost that descent from `start` finds, and its coefficients."""
         parameters, similarity = self._parameters, self.similarity(level, self.lattice)
-        folding *= parameters.prevent_folding
-        penalties = Penalties(parameters.smoothness, self._stiffness, folding)
+        penalties = Penalties(parameters.smoothness, self._stiffness, parameters.prevent_folding, self._voxel_mm)
         problem = DeformableProblem(similarity, start, penalties, parameters.optimizer == "lbfgs")
         descent = self._descend(level, problem, parameters.optimizer, iterations)
         return descent.cost, problem.coefficients(descent.keep)
@@ -131,18 +130,17 @@ class Stages:
     def _chosen_stiffness(self, level: Level) -> float:
         """Between different contrasts, MI can gain by laying one tissue on another, so the spline must stay stiff."""
         moving, used = self.similarity(level, self.lattice).moving_image(self.matrix, self.coefficients)
-        alike = _likeness(self.backend.download(level.fixed.values), moving, used)
-        if T["verbose"]:
-            print("alike", round(alike, 3))
-        return float(np.interp(alike, (T["a0"], T["a1"]), (T["stiff"], 1)))
+        alike = likeness(self.backend.download(level.fixed.values), moving, used)
+        return float(np.interp(alike, (UNLIKE, ALIKE), (STIFF, 1)))
 
-    def _try_proposal(self, level: Level, cost: float) -> None:
-        """Descend from the block search's answer too, and keep the better of the two."""
-        moving, used = self.similarity(level, self._cell).moving_image(self.matrix, self._still)
-        proposal = self.backend.upload(blocks.propose(self.backend, level.fixed, moving, used, self.lattice))
-        rival, coefficients = self._relax(level, proposal, self._parameters.iterations)
-        if rival < cost:
-            self.coefficients = coefficients
+    def _capture(self, level: Level, searching: bool) -> None:
+        """A short descent from here and, if `searching`, one from the block search's answer. The better wins."""
+        starts = [self.coefficients]
+        if searching:
+            moving, used = self.similarity(level, self._cell).moving_image(self.matrix, self._still)
+            starts.append(self.backend.upload(blocks.propose(self.backend, level.fixed, moving, used, self.lattice)))
+        ends = [self._relax(level, start, -(-self._parameters.iterations // 2)) for start in starts]
+        self.coefficients = min(ends, key=lambda end: end[0])[1]
 
     def _freeze(self, level: Level) -> bool:
         """Whether enough voxels take part."""
@@ -162,15 +160,3 @@ class Stages:
         for iteration, metric in enumerate(descent):
             self._monitor.record(iteration, iterations, metric)
         return descent
-
-
-def _likeness(fixed: np.ndarray, moving: np.ndarray, used: np.ndarray) -> float:
-    """1 if the edges that two images share all have the same polarity, or all the opposite; 0 if they are evenly split."""
-    if not used.any():
-        return 0.0
-    axes = [axis for axis, size in enumerate(used.shape) if size > 1]
-    a, b = (np.stack([slope[used] for slope in np.gradient(image, axis=axes)]) for image in (fixed, moving))
-    # Damped cosines, so that neither the skin's strong edges nor noise decide.
-    first, second = (square + 0.3 * square.mean() + 1e-12 for square in ((a * a).sum(axis=0), (b * b).sum(axis=0)))
-    cosines = (a * b).sum(axis=0) / np.sqrt(first * second)
-    return float(abs((cosines * np.abs(cosines)).sum()) / ((cosines * cosines).sum() + 1e-12))

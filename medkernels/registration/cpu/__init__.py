@@ -16,7 +16,7 @@ from medkernels.registration.cpu import arrays, outputs, penalty, search, simila
 Array = np.ndarray
 
 # Work is counted in cubic samples, of about 20 ns each.
-WORK_PER_PIECE = 8_000  # less is not worth waking a thread for
+WORK_PER_PIECE = 20_000  # less is not worth waking a thread for
 WORK_PER_HEARTBEAT = 8_000_000  # for each thread
 _NO_MASK = np.zeros(0, np.float32)
 
@@ -151,6 +151,11 @@ class CpuBackend:
     def score_poses(self, points: Array, moving: Array, poses: Array) -> Array:
         out = np.empty((len(poses), 4), np.float32)
         self._run(search.score_poses, len(poses), len(poses) * len(points) / 2, points, moving, poses, out)
+        return out
+
+    def describe(self, padded: Array, pairs: Array) -> Array:
+        out = np.empty([size - 4 for size in padded.shape], np.uint64)
+        self._run(search.describe, len(out), out.size * 10, padded, pairs, out)
         return out
 
     def block_costs(self, fixed: Array, moving: Array, reach: tuple[int, ...]) -> Array:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from medkernels.device.jit import jit
-from medkernels.registration.backend import DETAIL_FLOOR, DETAIL_KNEE
+from medkernels.registration.backend import DETAIL_CEILING, DETAIL_FLOOR, DETAIL_KNEE
 from medkernels.registration.cpu.simd import load, store
 
 Array = np.ndarray
@@ -57,7 +57,8 @@ def enhance(start: int, stop: int, image: Array, mean: Array, variance: Array, s
     half, knee, floor = np.float32(0.5), np.float32(DETAIL_KNEE**2), np.float32(DETAIL_FLOOR)
     for at in range(np.uint64(start), np.uint64(stop)):
         detail = image[at] - mean[at]
-        normalised = half + half * detail / np.sqrt(knee * (variance[at] + floor) + detail * detail)
+        fade = np.float32(DETAIL_CEILING) / (np.float32(DETAIL_CEILING) + variance[at])
+        normalised = half + half * fade * detail / np.sqrt(knee * (variance[at] + floor) + detail * detail)
         out[at] = image[at] + share * (normalised - image[at])
 
 

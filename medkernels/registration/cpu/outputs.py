@@ -7,12 +7,12 @@ import numpy as np
 
 from medkernels.device.jit import jit
 from medkernels.registration.cpu.interpolation import apply, cross, dot, mix, mix_line, slopes, tricubic, weights
-from medkernels.registration.cpu.simd import clamp, lane, load, quad, whole
+from medkernels.registration.cpu.simd import clamp, lane, load, quad, twin, whole
 
 Array = np.ndarray
 Shape = tuple[int, ...]
 
-NEWTON_STEPS = 60
+NEWTON_STEPS = 100
 
 
 def plan(job: str, shape: Shape, image: Array | None) -> tuple[Callable[..., None], tuple[Any, ...], Array]:
@@ -27,7 +27,7 @@ def plan(job: str, shape: Shape, image: Array | None) -> tuple[Callable[..., Non
     if job in ("displacement", "inverse"):
         out = np.empty((*shape, 3), np.float32)
         return vectors, (job == "inverse", out), out
-    out = np.empty((*shape[:2], 3 if job == "extremes" else shape[2]), np.float32)
+    out = np.empty((*shape[:2], 4 if job == "extremes" else shape[2]), np.float32)
     return volumes, (job == "extremes", out), out
 
 
@@ -37,12 +37,12 @@ def _cell(spline: Array, place: Any) -> tuple[int, Any]:
     depth, height, width, _ = spline.shape
     if not (1 <= lane(place, 0) < width - 2 and 1 <= lane(place, 1) < height - 2 and 1 <= lane(place, 2) < depth - 2):
         return -1, place
-    corner, i, j, k, _ = whole(place)
+    corner, (i, j, k, _) = whole(place)
     return 4 * (((k - 1) * height + j - 1) * width + i - 1), place - corner
 
 
 @jit
-def _fill_line(spline: Array, at: int, wy: Any, wz: Any) -> Any:
+def _column(spline: Array, at: int, wy: Any, wz: Any) -> Any:
     row = 4 * spline.shape[2]
     plane = row * spline.shape[1]
     a, b = mix_line(wy, spline, at, row), mix_line(wy, spline, at + plane, row)
@@ -52,8 +52,8 @@ def _fill_line(spline: Array, at: int, wy: Any, wz: Any) -> Any:
 @jit
 def _columns(spline: Array, at: int, wy: Any, wz: Any) -> Any:
     """The four coefficients along x that are left after summing along y and z."""
-    a, b = _fill_line(spline, at, wy, wz), _fill_line(spline, at + 4, wy, wz)
-    return a, b, _fill_line(spline, at + 8, wy, wz), _fill_line(spline, at + 12, wy, wz)
+    a, b = _column(spline, at, wy, wz), _column(spline, at + 4, wy, wz)
+    return a, b, _column(spline, at + 8, wy, wz), _column(spline, at + 12, wy, wz)
 
 
 @jit
@@ -104,9 +104,9 @@ def _row(row: int, shape: Shape, geometry: Array, spline: Array, with_jacobian: 
 
 
 @jit
-def _inverted(spline: Array, target: Any, guess: Any) -> Any:
+def _inverted(spline: Array, target: Any) -> Any:
     """The w with w + u(target + w) = 0, by Newton's method with backtracking; NaN if there is none."""
-    best, step, least = guess, quad(0, 0, 0, 0), np.float32(np.inf)
+    best, step, least = quad(0, 0, 0, 0), quad(0, 0, 0, 0), np.float32(np.inf)
     for _ in range(NEWTON_STEPS):
         trial = best - step
         shift, a, b, c = _derivatives(spline, target + trial)
@@ -118,7 +118,7 @@ def _inverted(spline: Array, target: Any, guess: Any) -> Any:
             continue
         best, least, normal = trial, dot(miss, miss), cross(b, c)
         step = quad(dot(miss, normal), dot(miss, cross(c, a)), dot(miss, cross(a, b)), 0) * (1 / dot(a, normal))
-        step = clamp(step, -1.0, 1.0)
+        step = step * (1 / max(1, np.sqrt(dot(step, step))))
     return best if least < 1e-6 else best * np.nan
 
 
@@ -130,7 +130,7 @@ def vectors(start: int, stop: int, shape: Shape, geometry: Array, spline: Array,
             _row(row, shape, geometry, spline, False, line)
         for x in range(shape[2]):
             if inverse:
-                shift = _inverted(spline, _affine(geometry, x, row, shape), quad(0, 0, 0, 0))
+                shift = _inverted(spline, _affine(geometry, x, row, shape))
                 vector = _affine(geometry[4:], x, row, shape) + apply(geometry[8:], shift)
             else:
                 vector = load(line, 5 * x)
@@ -144,15 +144,16 @@ def volumes(start: int, stop: int, shape: Shape, geometry: Array, spline: Array,
     for row in range(start, stop):
         _row(row, shape, geometry, spline, True, line)
         target = out[row // shape[1], row % shape[1]]
-        least, farthest, deformed = np.float32(np.inf), np.float32(0), np.float32(0)
+        least, where, farthest, deformed = np.float32(np.inf), 0, np.float32(0), np.float32(0)
         for x in range(shape[2]):
             vector = load(line, 5 * x)
-            least, farthest = min(least, line[x, 3]), max(farthest, dot(vector, vector))
-            deformed = max(deformed, line[x, 4])
+            if line[x, 3] < least:
+                least, where = line[x, 3], x
+            farthest, deformed = max(farthest, dot(vector, vector)), max(deformed, line[x, 4])
             if not extremes:
                 target[x] = line[x, 3]
         if extremes:
-            target[0], target[1], target[2] = -least, farthest, deformed
+            target[0], target[1], target[2], target[3] = least, where, farthest, deformed
 
 
 @jit
@@ -194,7 +195,7 @@ def linear(
                 target[x] = geometry[11, 1]
                 continue
             position = clamp(load(line, 5 * x), 0.0, last)
-            corner, i, j, k, _ = whole(position)
+            corner, (i, j, k, _) = whole(position)
             tx, ty, tz = lane(position - corner, 0), lane(position - corner, 1), lane(position - corner, 2)
             i1, j1, k1 = min(i + 1, width - 1), min(j + 1, height - 1), min(k + 1, depth - 1)
             a = _between(np.float64(image[k, j, i]), np.float64(image[k, j, i1]), tx)
@@ -219,5 +220,4 @@ def cubic(start: int, stop: int, shape: Shape, geometry: Array, spline: Array, i
             position = load(line, 5 * x)
             held = clamp(position, 0.0, last)
             position = clamp(held + held - position, 0.0, last)
-            corner, i, j, k, _ = whole(position)
-            target[x] = lane(tricubic(image, (k * height + j) * width + i, width, height * width, position - corner), 3)
+            target[x] = lane(tricubic(image, twin(position, position)), 3)

@@ -6,7 +6,7 @@ import numpy as np
 from numba.extending import intrinsic
 
 from medkernels.device.jit import jit
-from medkernels.registration.backend import BLOCK, DESCRIPTOR_BITS, POSE_BINS
+from medkernels.registration.backend import BLOCK, DESCRIPTOR_BITS, DESCRIPTOR_FLOOR, POSE_BINS
 from medkernels.registration.cpu.interpolation import apply
 from medkernels.registration.cpu.simd import clamp, lane, load, quad, whole
 
@@ -46,7 +46,7 @@ def score_poses(start: int, stop: int, points: Array, moving: Array, poses: Arra
             beyond = (position - held) * (position - held)
             if max(lane(beyond, 0), lane(beyond, 1), lane(beyond, 2)) > 0.25:
                 continue
-            corner, i, j, k, _ = whole(held)
+            corner, (i, j, k, _) = whole(held)
             t, at = held - corner, (k * height + j) * width + i
             near, far = load(moving, at), load(moving, at + height * width)
             near = near + (load(moving, at + width) - near) * lane(t, 1)
@@ -64,6 +64,31 @@ def score_poses(start: int, stop: int, points: Array, moving: Array, poses: Arra
             second[at % POSE_BINS] += joint[at]
         out[index, 0], out[index, 1] = count, _entropy(first, 256 * count)
         out[index, 2], out[index, 3] = _entropy(second, 256 * count), _entropy(joint, 256 * count)
+
+
+@jit
+def describe(start: int, stop: int, padded: Array, pairs: Array, out: Array) -> None:
+    """See `Backend.describe`; the range counts slices, and `pairs` holds offsets in `padded`."""
+    _, height, width = out.shape
+    row, values = padded.shape[2], padded.ravel()
+    plane, distances = row * padded.shape[1], np.empty((len(pairs), width), np.float32)
+    for line in range(start * height, stop * height):
+        z, y = divmod(line, height)
+        distances[:] = 0
+        for channel in range(len(pairs)):
+            for tap in range(27):
+                at = (z + 1 + tap // 9) * plane + (y + 1 + tap // 3 % 3) * row + 1 + tap % 3
+                first, second = values[at + pairs[channel, 0] :], values[at + pairs[channel, 1] :]
+                for x in range(width):
+                    distances[channel, x] += (first[x] - second[x]) * (first[x] - second[x])
+        for x in range(width):
+            least, mean, bits = distances[0, x], np.float32(0), 0
+            for channel in range(len(pairs)):
+                least, mean = min(least, distances[channel, x]), mean + distances[channel, x] / len(pairs)
+            for channel in range(len(pairs)):
+                likeness = np.exp((least - distances[channel, x]) / (mean - least + DESCRIPTOR_FLOOR))
+                bits = bits << 5 | (1 << int(5 * likeness + 0.5)) - 1
+            out[z, y, x] = bits
 
 
 @jit

@@ -8,8 +8,8 @@ import numpy as np
 
 from medkernels.device.jit import jit
 from medkernels.registration.backend import EXCLUDED, HISTOGRAM_UNIT, MASK_THRESHOLD, VARIANCE_FLOOR
-from medkernels.registration.cpu.interpolation import apply, dot, mix_line, tricubic, weights
-from medkernels.registration.cpu.simd import clamp, lane, load, quad, store, whole
+from medkernels.registration.cpu.interpolation import apply, dot, mix, tricubic, twin_line, weights
+from medkernels.registration.cpu.simd import clamp, lane, load, quad, spread, store, twin, whole
 
 Array = np.ndarray
 
@@ -18,9 +18,15 @@ Array = np.ndarray
 def _row_positions(row: int, rows: Array, along_x: Array, mapping: Array, positions: Array) -> None:
     _, height, nodes, _ = rows.shape
     origin, step = apply(mapping[3:], quad(0, row % height, row // height, 0)) + load(mapping, 24), load(mapping, 12)
-    for x in range(len(along_x)):
-        shift = mix_line(load(along_x, 5 * x + 1), rows, 4 * (row * nodes + int(along_x[x, 0])), 4)
-        store(positions, 4 * x, origin + step * x + apply(mapping, shift))
+    width = len(along_x)
+    for even in range(0, width, 2):
+        x = min(even, width - 2)
+        cells = int(along_x[np.uint64(x), 0]), int(along_x[np.uint64(x + 1), 0])
+        shift = mix(
+            twin(load(along_x, 5 * x + 1), load(along_x, 5 * x + 6)),
+            *twin_line(rows, 4 * (row * nodes + cells[0]), 4 * (row * nodes + cells[1]), 4),
+        )
+        store(positions, 4 * x, twin(origin, origin + step) + step * x + apply(mapping, shift))
 
 
 @jit
@@ -68,30 +74,25 @@ def sample(
     samples: Array,
 ) -> Array:
     """Store the moving image's gradient and value at each voxel; return the joint histogram, if `bins`."""
-    width, stride = len(along_x), spline.shape[2]
-    plane = spline.shape[1] * stride
+    width = len(along_x)
     positions = np.empty((width, 4), np.float32)
     histogram = np.zeros(bins * bins, np.int64)
     last, gain, top = load(mapping, 28), np.float32(bins - 4), np.float32(bins - 3.001)
     for row in range(start, stop):
         _row_positions(row, rows, along_x, mapping, positions)
-        first = np.uint64(row * width)
-        for x in range(np.uint64(width)):
-            if classes[first + x] != EXCLUDED:
-                position = clamp(load(positions, 4 * x), 0.0, last)
-                corner, i, j, k, _ = whole(position)
-                value = tricubic(spline, k * plane + j * stride + i, stride, plane, position - corner)
-                store(samples, 4 * (first + x), value)
-        for x in range(np.uint64(width if bins else 0)):
-            if classes[first + x] != EXCLUDED:
-                place = min(max(samples[first + x, 3] * gain + np.float32(0.5), np.float32(0)), top)
-                cell = np.int32(place)
-                _, a, b, c, d = whole(weights(place - np.float32(cell)) * HISTOGRAM_UNIT + 0.5)
-                at = classes[first + x] * bins + cell
-                histogram[np.uint64(at)] += a
-                histogram[np.uint64(at + 1)] += b
-                histogram[np.uint64(at + 2)] += c
-                histogram[np.uint64(at + 3)] += d
+        first = row * width
+        for even in range(0, width, 2):
+            x = min(even, width - 2)
+            if classes[np.uint64(first + x)] & classes[np.uint64(first + x + 1)] != EXCLUDED:
+                position = clamp(twin(load(positions, 4 * x), load(positions, 4 * x + 4)), 0.0, last)
+                store(samples, 4 * (first + x), tricubic(spline, position))
+        for at in range(np.uint64(first), np.uint64(first + width * (bins > 0))):
+            if classes[at] != EXCLUDED:
+                place = clamp(spread(load(samples, 4 * at), 3) * gain + 0.5, 0.0, top)
+                corner, cell = whole(place)
+                shares = whole(weights(place - corner) * HISTOGRAM_UNIT + 0.5)[1]
+                for k in range(4):
+                    histogram[np.uint64(classes[at] * bins + cell[0] + k)] += shares[k]
     return histogram
 
 

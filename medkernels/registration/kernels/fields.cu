@@ -1,9 +1,9 @@
 // Displacements, their inverse and Jacobian determinants over a grid; see transform.cuh.
 #include "transform.cuh"
 
-constexpr int NEWTON_STEPS = 60;
+constexpr int NEWTON_STEPS = 100;
 
-__device__ __forceinline__ void store(float* out, float4 vector) { out[0] = vector.x, out[1] = vector.y, out[2] = vector.z; }
+__device__ __forceinline__ void store(float* out, float4 v) { out[0] = v.x, out[1] = v.y, out[2] = v.z; }
 
 extern "C" __global__ void __launch_bounds__(128)
     displacement(Geometry geometry, Size size, const float4* __restrict__ spline, Size nodes, float* __restrict__ out) {
@@ -28,7 +28,8 @@ extern "C" __global__ void __launch_bounds__(128)
             best = best - step, least = dot(miss, miss);
             step = vec(dot(miss, cross(local.y, local.z)), dot(miss, cross(local.z, local.x)),
                        dot(miss, cross(local.x, local.y)));
-            step = clamp(step * (1.f / local.determinant()), vec(-1.f, -1.f, -1.f), vec(1.f, 1.f, 1.f));
+            step = step * (1.f / local.determinant());
+            step = step * fminf(1.f, rsqrtf(dot(step, step)));
         }
         store(out + 3 * at, vector + geometry.of_shift * best * (least < 1e-6f ? 1.f : __int_as_float(0x7fc00000)));
     });
@@ -41,17 +42,20 @@ extern "C" __global__ void __launch_bounds__(128)
     });
 }
 
-// For each row, the largest of: minus the determinant, the squared displacement, and the spline's part of that.
+// For each row: the least determinant and its x, the largest squared displacement, and that of the spline's part.
 extern "C" __global__ void __launch_bounds__(128)
-    extremes(Geometry geometry, Size size, const float4* __restrict__ spline, Size nodes, float* __restrict__ out) {
-    float squeeze = -3e38f, farthest = 0.f, deformed = 0.f;
-    for_row(geometry, size, [&](long long, float4 place, float4 vector) {
+    extremes(Geometry geometry, Size size, const float4* __restrict__ spline, Size nodes, float4* __restrict__ out) {
+    const long long row = blockIdx.x * blockDim.y + threadIdx.y;
+    float least = 3e38f, where = 0.f, farthest = 0.f, deformed = 0.f;
+    for_row(geometry, size, [&](long long at, float4 place, float4 vector) {
         const Local local(spline, nodes, place);
         const float4 shift = geometry.of_shift * local.shift;
-        squeeze = fmaxf(squeeze, -geometry.determinant * local.determinant());
+        const float determinant = geometry.determinant * local.determinant();
+        if (determinant < least) least = determinant, where = at - row * size.x;
         farthest = fmaxf(farthest, dot(vector + shift, vector + shift)), deformed = fmaxf(deformed, dot(shift, shift));
     });
-    const float4 result = vec(warp_max(squeeze), warp_max(farthest), warp_max(deformed));
-    const long long row = blockIdx.x * blockDim.y + threadIdx.y;
-    if (threadIdx.x == 0 && row < size.y * size.z) store(out + 3 * row, result);
+    const float of_row = -warp_max(-least);
+    where = -warp_max(least == of_row ? -where : -3e38f);
+    const float4 result = make_float4(of_row, where, warp_max(farthest), warp_max(deformed));
+    if (threadIdx.x == 0 && row < size.y * size.z) out[row] = result;
 }

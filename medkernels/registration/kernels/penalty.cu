@@ -13,7 +13,9 @@ struct Lattice {
     const float4* __restrict__ values;
     int size[3];
 
-    __device__ __forceinline__ int stride(int axis) const { return axis == 0 ? 1 : axis == 1 ? size[0] : size[0] * size[1]; }
+    __device__ __forceinline__ int stride(int axis) const {
+        return axis == 0 ? 1 : axis == 1 ? size[0] : size[0] * size[1];
+    }
     __device__ __forceinline__ int place(int node, int axis) const { return node / stride(axis) % size[axis]; }
 };
 
@@ -32,7 +34,8 @@ struct Edges {
                 const int sign = 2 * side - 1;
                 exists[axis][side] = side ? place < lattice.size[axis] - 1 : place > 0;
                 const float4 other = lattice.values[node + exists[axis][side] * sign * lattice.stride(axis)];
-                column[axis][side] = vec(axis == 0, axis == 1, axis == 2) + (other - centre) * (sign * settings.per_mm[axis]);
+                const float4 slope = (other - centre) * (sign * settings.per_mm[axis]);
+                column[axis][side] = vec(axis == 0, axis == 1, axis == 2) + slope;
             }
         }
     }

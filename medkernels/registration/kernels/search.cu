@@ -43,8 +43,41 @@ extern "C" __global__ void __launch_bounds__(POSE_BINS* POSE_BINS)
     for (int k = 0; k < POSE_BINS && line < POSE_BINS; ++k)
         first += joint[line * POSE_BINS + k], second += joint[k * POSE_BINS + line];
     const float total = 256.f * count, of_first = block_sum(entropy_term(first, total));
-    const float of_second = block_sum(entropy_term(second, total)), of_both = block_sum(entropy_term(joint[line], total));
+    const float of_second = block_sum(entropy_term(second, total));
+    const float of_both = block_sum(entropy_term(joint[line], total));
     if (threadIdx.x == 0) out[blockIdx.x] = make_float4(count, of_first, of_second, of_both);
+}
+
+constexpr int CHANNELS = DESCRIPTOR_BITS / 5;
+
+// Offsets from a voxel to two of its neighbours, for each channel.
+struct Pairs {
+    int offsets[CHANNELS][2];
+};
+
+// One thread a voxel of an image that is padded by two. A channel is the squared distance between the 3x3x3 patches
+// around two neighbours. The nearer it is to the least channel, the more of its five bits are set.
+extern "C" __global__ void describe(const float* __restrict__ padded, int width, int height, int depth, Pairs pairs,
+                                    unsigned long long* __restrict__ out) {
+    const int at = blockIdx.x * blockDim.x + threadIdx.x, row = width + 4, plane = row * (height + 4);
+    if (at >= width * height * depth) return;
+    padded += (at / width / height + 1) * plane + (at / width % height + 1) * row + at % width + 1;
+    float distances[CHANNELS] = {}, least = 3e38f, mean = 0.f;
+    for (int tap = 0; tap < 27; ++tap) {
+        const float* voxel = padded + (tap / 9 * plane + tap / 3 % 3 * row + tap % 3);
+#pragma unroll
+        for (int channel = 0; channel < CHANNELS; ++channel) {
+            const float difference = voxel[pairs.offsets[channel][0]] - voxel[pairs.offsets[channel][1]];
+            distances[channel] += difference * difference;
+        }
+    }
+    for (const float distance : distances) least = fminf(least, distance), mean += distance / CHANNELS;
+    unsigned long long bits = 0;
+    for (const float distance : distances) {
+        const float likeness = expf((least - distance) / (mean - least + (float)DESCRIPTOR_FLOOR));
+        bits = bits << 5 | ((1 << (int)(5.f * likeness + .5f)) - 1);
+    }
+    out[at] = bits;
 }
 
 // Shifts along x, y and z, each an odd number centred on no shift.
@@ -71,9 +104,10 @@ extern "C" __global__ void block_costs(const unsigned long long* __restrict__ fi
         const unsigned long long* other = moving + ((z + k) * plane + (y + j) * row + x + i);
         int total = 0;
 #pragma unroll 16
-        for (int v = 0; v < VOXELS; ++v)
-            if (!(descriptors[v] >> DESCRIPTOR_BITS))
-                total += __popcll(descriptors[v] ^ other[v / BLOCK / BLOCK * plane + v / BLOCK % BLOCK * row + v % BLOCK]);
+        for (int v = 0; v < VOXELS; ++v) {
+            const int offset = v / BLOCK / BLOCK * plane + v / BLOCK % BLOCK * row + v % BLOCK;
+            if (!(descriptors[v] >> DESCRIPTOR_BITS)) total += __popcll(descriptors[v] ^ other[offset]);
+        }
         costs[shift] = total;
     }
 }

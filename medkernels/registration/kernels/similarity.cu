@@ -100,7 +100,7 @@ extern "C" __global__ void __launch_bounds__(256, SAMPLE_BLOCKS)
         if (private_histogram[at]) atomicAdd(histogram + at, (unsigned long long)private_histogram[at]);
 }
 
-// One block. With entropies H, MI = Hf + Hm - Hj and NMI = (Hf + Hm) / Hj. Moving weight into bin (f, m) changes them by
+// One block. With entropies H, MI = Hf + Hm - Hj and NMI = (Hf + Hm) / Hj. Weight moved to bin (f, m) changes them by
 // log p(f, m) - log p(m), and by (NMI log p(f, m) - log p(m)) / Hj. Through the cubic window that is a quadratic in a
 // sample's fraction, whose three coefficients go to `slopes`. Shared memory holds a float a bin.
 extern "C" __global__ void __launch_bounds__(1024)
@@ -123,7 +123,8 @@ extern "C" __global__ void __launch_bounds__(1024)
     unsigned long long mine = 0;
     for (int line = warp; line < 2 * bins; line += warps) {
         unsigned long long sum = 0;
-        for (int k = lane; k < bins; k += WARP) sum += histogram[line < bins ? k * bins + line : (line - bins) * bins + k];
+        for (int k = lane; k < bins; k += WARP)
+            sum += histogram[line < bins ? k * bins + line : (line - bins) * bins + k];
         sum = warp_sum(sum);
         if (line == my_line) mine = sum;
     }

@@ -14,8 +14,8 @@ __device__ __forceinline__ void resample(const Geometry& geometry, Size size, co
 }
 
 extern "C" __global__ void __launch_bounds__(128)
-    nearest(Geometry geometry, Size size, const float4* __restrict__ spline, Size nodes, const VOXEL* __restrict__ image,
-            Size source, VOXEL* __restrict__ out) {
+    nearest(Geometry geometry, Size size, const float4* __restrict__ spline, Size nodes,
+            const VOXEL* __restrict__ image, Size source, VOXEL* __restrict__ out) {
     resample(geometry, size, spline, nodes, source, out, [&](float4 position, float4 last) {
         const float4 p = clamp(position + vec(.5f, .5f, .5f), vec(0.f, 0.f, 0.f), last);
         return image[((int)p.z * source.y + (int)p.y) * source.x + (int)p.x];
