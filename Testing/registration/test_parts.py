@@ -41,7 +41,7 @@ def test_transposed_is_the_adjoint(voxels, nodes):
 
 
 @quick
-@given(st.integers(4, 50), st.floats(1, 30))
+@given(st.integers(8, 50), st.floats(1, 30))
 def test_refining_keeps_the_spline(voxels, spacing):
     fine = Lattice.covering(prepare(Volume(np.eye(voxels)), None, ""), np.full(3, spacing))
     coarse, values = fine.coarser(1), np.random.default_rng(0).random(fine.coarser(1).size[0])

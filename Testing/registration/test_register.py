@@ -206,6 +206,16 @@ def test_a_mask_on_another_grid_picks_which_half_to_follow(role):
         assert result.transform.map_points([0, 0]) == pytest.approx([shift * image.spacing[0], 0], abs=0.3)
 
 
+def test_smooth_blobs_are_not_overfitted():
+    rng, points = np.random.default_rng(0), np.indices((64, 64)).T
+    centres, widths, shift = rng.uniform(8, 56, (20, 2)), rng.uniform(4, 8, 20), 2 * np.sin(points[..., ::-1] / 12)
+    fixed, moving = (
+        np.exp(-(((p[..., None, :] - centres) ** 2).sum(-1)) / widths**2 / 2).sum(-1) for p in (points + shift, points)
+    )
+    found = register(fixed, moving, device="cpu").displacement_field().array
+    assert np.linalg.norm(found - shift, axis=-1)[12:-12, 12:-12].mean() < 0.4
+
+
 def test_a_mask_that_hugs_the_anatomy_does_no_harm():
     p = pair((48, 48, 32))
     result = register(p.fixed, p.moving, fixed_mask=p.fixed_labels, device="cpu")
@@ -279,6 +289,7 @@ FAR = Volume(IMAGE, origin=(500, 0, 0))
         ({"moving": IMAGE[:1]}, "swap them"),
         ({"fixed": IMAGE[:2, :2]}, "too small"),
         ({"fixed": np.broadcast_to(np.uint8(0), (2000, 2000, 2000))}, "the limits are"),
+        ({"moving": Volume(IMAGE, (1e-3, 1e-3, 1e-3))}, "cannot overlap"),
         ({"grid_spacing": 1e-3}, "control points, over the limit"),
         ({"moving": FAR, "start": "headers"}, "do not overlap as their headers place them"),
         ({"moving": FAR, "initial": np.eye(4)}, "do not overlap under the initial transform"),

@@ -14,7 +14,7 @@ from medkernels.progress import Progress, silent
 from medkernels.registration import poses, pyramid
 from medkernels.registration.backend import Backend, opened
 from medkernels.registration.doubts import doubts, idle
-from medkernels.registration.images import Image, host_volume, prepare
+from medkernels.registration.images import Image, check_pair, host_volume, prepare
 from medkernels.registration.initial import Initial, read_initial
 from medkernels.registration.lattice import Lattice
 from medkernels.registration.monitor import Monitor
@@ -69,8 +69,7 @@ def register(
     monitor = Monitor(_shares(parameters), progress or silent, on_iteration)
     monitor.begin("prepare")
     pair = prepare(fixed, fixed_mask, "fixed"), prepare(moving, moving_mask, "moving")
-    if pair[1].is_flat and not pair[0].is_flat:
-        raise InputError("the moving image is one slice but the fixed image is a volume: swap them")
+    check_pair(*pair)
     start = None if initial is None else read_initial(initial, pair[0], fixed.ndim)
     if start is not None and start.mapping is not None and parameters.model != "bspline":
         raise InputError(f"the initial transform is not linear, so the result cannot be {parameters.model}")

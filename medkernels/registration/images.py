@@ -16,6 +16,8 @@ from medkernels.volume import Volume, as_volume
 MAX_VOXELS = 2**30  # keeps voxel numbers within 32 bits, padding included
 MAX_EDGE = 16384  # float32 positions are then good to a five-hundredth of a voxel
 LEAST_VOXELS = 64
+MOST_SIZE_RATIO = 50
+BLUR_LINES = 300
 WINDOW_SAMPLES = 40_000
 WINDOW_TAIL = 0.002  # of the voxels at either end are clamped, so that metal cannot squeeze tissue into a few bins
 
@@ -50,6 +52,22 @@ class Image:
     def voxel_mm(self) -> float:
         """The edge of a cube, or in one slice a square, as large as a voxel."""
         return float(np.exp(np.log(self.volume.spacing[: 2 if self.is_flat else 3]).mean()))
+
+    @functools.cached_property
+    def blur(self) -> float:
+        """1 for an image with sharp edges, and up to 3 for one that is smooth over many voxels.
+
+        Squared differences grow in proportion to distance across edges, but with its square in a smooth image. Their
+        growth from 2 to 4 voxels over that from 1 to 2 is thus between 2 and 4, whatever the noise adds.
+        """
+        axis = 2 - int(np.argmin(self.volume.spacing[: 2 if self.is_flat else 3]))
+        lines = np.moveaxis(self.volume.array, axis, -1)
+        if lines.shape[-1] < 16:
+            return 1.0
+        z, y = np.random.default_rng(0).integers(lines.shape[:2], size=(BLUR_LINES, 2)).T
+        lines = np.nan_to_num((lines[z, y].astype(float).clip(self.low, self.high) - self.low) / (self.high - self.low))
+        one, two, four = (np.mean((lines[:, lag : lag + lines.shape[1] - 4] - lines[:, :-4]) ** 2) for lag in (1, 2, 4))
+        return float(np.interp((four - two) / (two - one), (2.9, 3.3, 3.8), (1, 2, 3))) if two > 1.1 * one else 1.0
 
     @property
     def width_mm(self) -> float:
@@ -118,6 +136,17 @@ def prepare(volume: Volume, mask: Any, role: str) -> Image:
         inside = array > values[0] if inside is None else inside & (array > values[0])
         values = values[values > values[0]]
     return Image(volume.with_array(array), *_window(values), inside)
+
+
+def check_pair(fixed: Image, moving: Image) -> None:
+    """Refuse two images that no transform could lay on each other."""
+    if moving.is_flat and not fixed.is_flat:
+        raise InputError("the moving image is one slice but the fixed image is a volume: swap them")
+    if not 1 / MOST_SIZE_RATIO < fixed.width_mm / moving.width_mm < MOST_SIZE_RATIO:
+        raise InputError(
+            f"the images cannot overlap: the fixed one is about {fixed.width_mm:.3g} mm across and the moving one"
+            f" {moving.width_mm:.3g} mm, so check the unit of their spacing"
+        )
 
 
 def _slice_last(volume: Volume) -> Volume:

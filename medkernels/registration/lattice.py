@@ -43,7 +43,8 @@ class Lattice:
         elif parameters.grid_voxels is not None:
             spacing = parameters.grid_voxels * fixed.volume.spacing
         else:
-            voxels = np.interp(fixed.width_mm / fixed.voxel_mm, AUTOMATIC_WIDTHS, AUTOMATIC_VOXELS) * 2**halvings
+            voxels = np.interp(fixed.width_mm / fixed.voxel_mm, AUTOMATIC_WIDTHS, AUTOMATIC_VOXELS)
+            voxels *= max(2**halvings, fixed.blur)
             voxels = max(voxels, (math.prod(fixed.volume.shape) / (MAX_NODES / 4)) ** (1 / (2 if fixed.is_flat else 3)))
             spacing = np.full(3, voxels * fixed.voxel_mm)
         lattice = cls.covering(fixed, spacing)

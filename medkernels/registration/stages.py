@@ -20,6 +20,7 @@ from medkernels.registration.similarity import Similarity
 from medkernels.registration.transform import Transform
 
 LEAST_VOXELS = 200  # a coarse level with fewer voxels in play is skipped
+LEAST_FINAL_VOXELS = 16
 PREALIGN_VOXELS = 300_000  # a linear stage that only prepares another stops at levels of this size
 LEAST_JACOBIAN = 0.03
 STIFF = 6.0  # until the images prove to have the same contrast
@@ -44,7 +45,7 @@ class Stages:
         self._fixed, self._cell = fixed, Lattice.single_cell(fixed)
         self._still = backend.zeros(self._cell.shape)
         self._kept: dict[tuple[int, tuple[int, ...]], Similarity] = {}
-        self._stiffness, self._voxel_mm = STIFF, max(fixed.voxel_mm, moving.voxel_mm)
+        self._stiffness, self._voxel_mm = STIFF, max(image.voxel_mm * image.blur for image in (fixed, moving))
         self.matrix, self.lattice = matrix, self._cell
         self.coefficients: Array = self._still
 
@@ -145,7 +146,7 @@ class Stages:
     def _freeze(self, level: Level) -> bool:
         """Whether enough voxels take part."""
         count = self.similarity(level, self.lattice).freeze(self.matrix, self.coefficients)
-        return count >= (1 if level is self._levels[-1] else LEAST_VOXELS)
+        return count >= (LEAST_FINAL_VOXELS if level is self._levels[-1] else LEAST_VOXELS)
 
     def _refine(self, lattice: Lattice) -> None:
         if self.lattice is self._cell:
