@@ -177,6 +177,7 @@ HARDER = {
     "liver, half overlap": ("liver19_1_6", lambda c: cropped(c, 1, (0, 0.8), (0.4, 1)), 2.5),
     "liver, five slices": ("liver19_1_6", lambda c: cropped(c, 2, (0.4, 0.6), (0.4, 0.6)), 2.5),
     "liver, sliding, no dome": ("liver18_3_10", without_dome, 2.75),
+    "liver, sliding, no dome, reversed": ("liver18_3_10", lambda c: swapped(without_dome(c)), 3.0),
     "liver, inverted": ("liver18_3_10", lambda c: recoloured(c, np.negative), 2.75),
     "liver, shaded": ("liver18_3_10", lambda c: recoloured(c, with_shading), 2.75),
     "lung, a metre away": ("lung", lambda c: displaced(c, shift=(600, -600, 500)), 1.6),

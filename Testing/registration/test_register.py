@@ -235,7 +235,7 @@ def test_initial_matrices_reach_what_the_search_does_not():
 def test_a_non_linear_initial_transform_is_continued(size):
     p, first = pair(size), plain(size)
     for initial in first, first.transform.to_sitk():
-        result = register(p.fixed, p.moving, initial=initial, device="cpu", iterations=2, levels=1)
+        result = register(p.fixed, p.moving, initial=initial, device="cpu", iterations=2)
         assert result.report.metric_before == pytest.approx(first.report.metric_after, rel=0.02)
         assert p.error_mm(result.transform) < p.error_mm(first.transform) + 0.1
 

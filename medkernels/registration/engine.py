@@ -75,11 +75,9 @@ def register(
         raise InputError(f"the initial transform is not linear, so the result cannot be {parameters.model}")
     built, used = pyramid.halvings_of(*pair, parameters)
     finest = Lattice.finest(pair[0], parameters, used.start) if parameters.model == "bspline" else None
-    device = select_device(device)
+    plan, device = _Plan(*pair, fixed.ndim, start, built, used, finest), select_device(device)
     with opened(device, monitor.heartbeat) as backend:
-        transform, change, findings = _solve(
-            backend, _Plan(*pair, fixed.ndim, start, built, used, finest), parameters, monitor
-        )
+        transform, change, findings = _solve(backend, plan, parameters, monitor)
         warped = Evaluator(backend, transform).warp(moving, fixed, parameters.interpolation)
     warnings = doubts(findings, parameters.model, change, *pair, warped.array) + idle(parameters, initial is not None)
     report = Report(
@@ -133,14 +131,12 @@ def _solve(
     monitor.begin("search")
     seeds, where = _seeds(fixed, moving, initial, parameters.start)
     matrix = poses.search(backend, levels, fixed, seeds) if len(seeds) > 1 else seeds[0]
-    stages, names, bent = (
-        Stages(backend, fixed, moving, levels, matrix, parameters, monitor),
-        _stage_names(parameters),
-        None,
-    )
+    stages = Stages(backend, fixed, moving, levels, matrix, parameters, monitor)
+    names, bent = _stage_names(parameters), None
     if initial is not None and initial.mapping is not None and finest is not None:
         names, bent = ["bspline"], initial.coefficients(finest)
         stages.lattice, stages.coefficients = finest, backend.upload(bent.copy())
+        used = used if parameters.levels else used[:1]  # coarse images would only blur what it has found
     if not stages.overlaps():
         masked = "" if fixed.mask is None and moving.mask is None else ", within their masks and finite voxels,"
         raise InputError(f"the images{masked} do not overlap {where}")

@@ -70,7 +70,7 @@ class RegistrationParameters:
     optimizer: str = parameter(
         "lbfgs", "L-BFGS, or gradient descent with a feedback step, for the B-spline", choices=("lbfgs", "feedback")
     )
-    bins: int = parameter(48, "Most histogram bins for each image, for mi and nmi", range=(8, 96))
+    bins: int = parameter(64, "Most histogram bins for each image, for mi and nmi", range=(8, 96))
     local_contrast: float = parameter(
         0.4, "Share of locally normalised detail mixed into both images; 0 compares plain intensities", range=(0, 1)
     )

@@ -22,7 +22,7 @@ from medkernels.registration.transform import Transform
 LEAST_VOXELS = 200  # a coarse level with fewer voxels in play is skipped
 LEAST_FINAL_VOXELS = 16
 PREALIGN_VOXELS = 300_000  # a linear stage that only prepares another stops at levels of this size
-LEAST_JACOBIAN = 0.03
+LEAST_JACOBIAN = 0.03  # of the spline; less is treated as a fold
 STIFF = 6.0  # until the images prove to have the same contrast
 UNLIKE, ALIKE = 0.75, 0.9  # likeness at which the stiffness starts to fall, and reaches 1
 FIRST_STEP = 0.5  # voxels of the level
@@ -91,8 +91,8 @@ class Stages:
             if not self._freeze(level):
                 continue
             if undecided and level.halvings <= small[-1].halvings:
-                if level is small[-1]:
-                    self._capture(level, fresh and parameters.local_search and blocks.suits(level, self._fixed))
+                if fresh and level is small[-1]:
+                    self._capture(level, parameters.local_search and blocks.suits(level, self._fixed))
                 self._stiffness, undecided = self._chosen_stiffness(small[-1]), False
                 self._freeze(level)
             _, self.coefficients = self._relax(level, self.coefficients, parameters.iterations)
