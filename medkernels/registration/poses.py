@@ -14,7 +14,7 @@ from medkernels.registration.pyramid import Layer, Level
 POINTS, SURVEY_POINTS = 2000, 700
 MAX_PLACES = 800
 TURN = np.radians(32)
-FINALISTS, ROUNDS = 20, 14
+FINALISTS, ROUNDS = 20, 10
 LEAST_OVERLAP = 0.15
 SEED_ADVANTAGE = 1.03  # between look-alike poses, as in a symmetric object, the headers or the centres win
 
@@ -45,19 +45,29 @@ def onto_slice(matrix: np.ndarray, fixed: Image, moving: Image) -> np.ndarray:
 
 def search(backend: Backend, levels: list[Level], fixed: Image, seeds: list[np.ndarray]) -> np.ndarray:
     """The best rigid matrix. `seeds` compete with the survey's finalists; the first gives the turn to search around."""
+    pairs: list[tuple[Layer, Layer, float]] = []
+    surveyable = False
     for level in (level for level in levels if level.moving.values is not None):
-        small, large = _download(backend, level.fixed), _download(backend, level.moving)
-        sizes = [np.isfinite(layer.values).sum() for layer in (small, large)]
-        if min(sizes) >= SURVEY_POINTS:
+        layers = _download(backend, level.fixed), _download(backend, level.moving)
+        sizes = [np.isfinite(layer.values).sum() for layer in layers]
+        # Keep the coarsest level with enough points, for the survey, and the next, which tells look-alikes apart.
+        pairs = [*pairs, (*layers, level.resolution_mm)] if surveyable else [(*layers, level.resolution_mm)]
+        surveyable = min(sizes) >= SURVEY_POINTS
+        if len(pairs) == 2:
             break
     if not min(sizes):
         return seeds[-1]
     # Points are drawn from the smaller image, so that enough of them can overlap.
-    swap = not fixed.is_flat and 2 * sizes[1] * large.spacing.prod() < sizes[0] * small.spacing.prod()
-    if swap:
-        small, large, seeds = large, small, [np.linalg.inv(seed) for seed in seeds]
-    best = _Search(backend, small, large, level.resolution_mm).run(np.array(seeds))
-    return np.linalg.inv(best) if swap else best
+    swap = not fixed.is_flat and 2 * sizes[1] * layers[1].spacing.prod() < sizes[0] * layers[0].spacing.prod()
+    searches = [_Search(backend, *((b, a) if swap else (a, b)), step_mm) for a, b, step_mm in pairs]
+    starts = np.linalg.inv(seeds) if swap else np.array(seeds)
+    matrices = np.concatenate([starts, searches[0].survey(starts[0, :3, :3])])
+    for each in searches:
+        matrices, scores = each.climb(matrices)
+    scores[: len(seeds)] *= SEED_ADVANTAGE
+    if scores.max() <= 0:
+        return seeds[-1]
+    return np.linalg.inv(matrices[scores.argmax()]) if swap else matrices[scores.argmax()]
 
 
 def _download(backend: Backend, layer: Layer) -> Layer:
@@ -87,20 +97,8 @@ class _Search:
         self._flat = large.size[2] == 1
         self._axes = (large.lps_from_index[:3, :3] / large.spacing).T
 
-    def run(self, seeds: np.ndarray) -> np.ndarray:
-        turns, places = self._survey(seeds[0, :3, :3])
-        turns = np.concatenate([seeds[:, :3, :3], turns])
-        places = np.concatenate([seeds[:, :3, :3] @ self._centre + seeds[:, :3, 3], places])
-        scores = self._climb(turns, places)
-        scores[: len(seeds)] *= SEED_ADVANTAGE
-        if scores.max() <= 0:
-            return seeds[-1]
-        best = np.argmax(scores)
-        matrix = shifted_by(places[best] - turns[best] @ self._centre)
-        matrix[:3, :3] = turns[best]
-        return matrix
-
-    def _survey(self, around: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def survey(self, around: np.ndarray) -> np.ndarray:
+        """The matrices of the best poses on a lattice of places, and of turns about `around`."""
         size = np.array(self._large.size)
         counts = np.where(size > 1, np.maximum(size * self._large.spacing / (1.5 * self._step_mm), 3), 1)
         counts /= max(1, counts.prod() / MAX_PLACES) ** (1 / (2 if self._flat else 3))
@@ -119,10 +117,11 @@ class _Search:
         anywhere = np.argsort(-scores.max(axis=0), kind="stable")[: FINALISTS * 3 // 4]
         upright = np.argsort(-scores[np.argmin(np.abs(vectors).sum(axis=1))], kind="stable")[: FINALISTS // 4]
         chosen = np.concatenate([turns[scores.argmax(axis=0)[anywhere]], np.tile(around, (len(upright), 1, 1))])
-        return chosen, places[np.append(anywhere, upright)]
+        return self._matrices(chosen, places[np.append(anywhere, upright)])
 
-    def _climb(self, turns: np.ndarray, places: np.ndarray) -> np.ndarray:
-        """Improve all the poses in place, by a compass search; return their scores."""
+    def climb(self, matrices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Each matrix after a compass search, and its score."""
+        turns, places = matrices[:, :3, :3], matrices[:, :3, :3] @ self._centre + matrices[:, :3, 3]
         moves = np.zeros((6, 6))
         moves[:3, :3], moves[3:, 3:] = self._axes, self._axes / self._radius
         moves = moves[[0, 1, 5]] if self._flat else moves
@@ -133,9 +132,14 @@ class _Search:
             new_turns, new_places = rotations(tried[..., 3:]) @ turns[:, None], places[:, None] + tried[..., :3]
             scores = self._scores(new_turns, new_places, POINTS)
             best = scores.argmax(axis=1)
-            turns[:], places[:] = new_turns[each, best], new_places[each, best]
+            turns, places = new_turns[each, best], new_places[each, best]
             steps[best == 0] /= 2
-        return scores[each, best]
+        return self._matrices(turns, places), scores[each, best]
+
+    def _matrices(self, turns: np.ndarray, places: np.ndarray) -> np.ndarray:
+        matrices = np.tile(np.eye(4), (len(turns), 1, 1))
+        matrices[:, :3, :3], matrices[:, :3, 3] = turns, places - turns @ self._centre
+        return matrices
 
     def _scores(self, turns: np.ndarray, places: np.ndarray, count: int) -> np.ndarray:
         shape, to_index = np.broadcast_shapes(turns.shape[:-2], places.shape[:-1]), self._index_from_lps[:3]

@@ -25,6 +25,7 @@ PREALIGN_VOXELS = 300_000  # a linear stage that only prepares another stops at 
 LEAST_JACOBIAN = 0.03  # of the spline; less is treated as a fold
 STIFF = 6.0  # until the images prove to have the same contrast
 UNLIKE, ALIKE = 0.75, 0.9  # likeness at which the stiffness starts to fall, and reaches 1
+CLEAR_WIN = 0.002  # the block search guesses where structure is ambiguous, so a tie goes to plain descent
 FIRST_STEP = 0.5  # voxels of the level
 
 
@@ -141,7 +142,7 @@ class Stages:
             moving, used = self.similarity(level, self._cell).moving_image(self.matrix, self._still)
             starts.append(self.backend.upload(blocks.propose(self.backend, level.fixed, moving, used, self.lattice)))
         ends = [self._relax(level, start, -(-self._parameters.iterations // 2)) for start in starts]
-        self.coefficients = min(ends, key=lambda end: end[0])[1]
+        self.coefficients = ends[-1 if ends[-1][0] < ends[0][0] - CLEAR_WIN else 0][1]
 
     def _freeze(self, level: Level) -> bool:
         """Whether enough voxels take part."""
