@@ -1,6 +1,10 @@
 """How CPU kernels are compiled."""
 
+import functools
+import hashlib
+import inspect
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import numba
@@ -17,7 +21,22 @@ def jit(function: Callable[..., Any] | None = None, *, inline: bool = False) -> 
     decorator = numba.njit(
         cache=True, nogil=True, fastmath=FAST_MATH, error_model="numpy", inline="always" if inline else "never"
     )
-    return decorator if function is None else decorator(function)
+
+    def compiled(function: Callable[..., Any]) -> Any:
+        # Numba names its cache after the function and watches only its file, so it would keep code inlined from others.
+        function.__qualname__ += "_" + _sources_digest(Path(inspect.getfile(function)).parent)
+        return decorator(function)
+
+    return compiled if function is None else compiled(function)
+
+
+@functools.cache
+def _sources_digest(folder: Path) -> str:
+    """Of all the Python in the engine that `folder` belongs to, and of this file."""
+    package = Path(__file__).parents[1]
+    engine = next((path for path in (folder, *folder.parents) if path.parent == package), folder)
+    files = [Path(__file__), *sorted(engine.rglob("*.py"))]
+    return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()[:8]
 
 
 class _CompileListener(event.Listener):
