@@ -4,6 +4,7 @@ import functools
 import itertools
 import sys
 import time
+import weakref
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, ClassVar
 
@@ -158,7 +159,9 @@ class Panel(ScriptedLoadableModuleWidget, VTKObservationMixin):
         self.status.begin()
         self.update()
         if watched and not (self.views.is_shown and self._shown == self._seenIds()):
-            qt.QTimer.singleShot(WATCH_AFTER_MS, functools.partial(self._openViews, task, self.showViews()))
+            qt.QTimer.singleShot(
+                WATCH_AFTER_MS, functools.partial(self._openViews, weakref.ref(task), self.showViews())
+            )
 
     def onTaskEnded(self) -> None:
         """Called after a task has succeeded, failed or been cancelled."""
@@ -250,8 +253,9 @@ class Panel(ScriptedLoadableModuleWidget, VTKObservationMixin):
         if not self.runner.is_writing:
             self.cancel()
 
-    def _openViews(self, task: Task, steps: Iterator[None]) -> None:
-        if self.runner.task is task and not self.runner.is_writing and next(steps, "done") is None:
+    def _openViews(self, task: weakref.ref[Task], steps: Iterator[None]) -> None:
+        isWorking = self.runner.task is not None and self.runner.task is task() and not self.runner.is_writing
+        if isWorking and next(steps, "done") is None:
             qt.QTimer.singleShot(0, functools.partial(self._openViews, task, steps))
 
     def _seenIds(self) -> dict[str, Any]:

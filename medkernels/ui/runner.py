@@ -5,6 +5,8 @@ import dataclasses
 import functools
 import queue
 import time
+import traceback
+import weakref
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from typing import Any
@@ -38,6 +40,7 @@ class _Job:
     held_seconds: float = 0.0
     """How long the main thread has kept the worker waiting since the last report."""
     cancelled: bool = False
+    error: Exception | None = None
     steps: Iterator[None] | None = None
 
     def progress(self, fraction: float, message: str) -> None:
@@ -96,17 +99,16 @@ class Runner:
         """
         self.cancel()
         job = self._job = _Job(task, on_done, on_error, on_progress, on_end)
-        task.on_main = functools.partial(self._call_on_main, job)
+        task.on_main = functools.partial(self._call_on_main, weakref.proxy(job))
         self._working += 1
         self._lent_until = time.perf_counter()
-        future = self._executor.submit(self._work, job)
-        future.add_done_callback(lambda _: self._calls.put(functools.partial(self._worked, job, future)))
+        self._executor.submit(self._work, job)
         self._timer.start(0)
 
     def cancel(self) -> None:
         """Forget the task now. Its work stops at its next progress report, and nothing more is heard of it."""
         if self._job is not None:
-            self._job.cancelled = True
+            self._job.cancelled, self._job.steps = True, None
             self._job = None
 
     def close(self) -> None:
@@ -116,18 +118,25 @@ class Runner:
         self._executor.shutdown(wait=False)
         self._timer.start(0)
 
-    @staticmethod
-    def _work(job: _Job) -> None:
-        job.progress(0.0, "")
-        job.task.work(job.progress)
+    def _work(self, job: _Job) -> None:
+        try:
+            job.progress(0.0, "")
+            job.task.work(job.progress)
+        except Exception as error:
+            # Left to the garbage collector, the work's arrays would linger, and its open files and
+            # thread pools would be closed on any thread at any moment.
+            traceback.clear_frames(error.__traceback__)
+            job.error = None if job.cancelled else error
+        finally:
+            self._calls.put(functools.partial(self._worked, job))
 
     def _call_on_main(self, job: _Job, call: Callable[[], Any]) -> Any:
         reply: Future[Any] = Future()
 
         def answer() -> None:
             try:
-                job.progress(*job.status)
-                reply.set_result(call())
+                if not job.cancelled:
+                    reply.set_result(call())
             except Exception as error:
                 reply.set_exception(error)
 
@@ -136,13 +145,15 @@ class Runner:
             job.progress(*job.status)
         return reply.result()
 
-    def _worked(self, job: _Job, future: Future[None]) -> None:
+    def _worked(self, job: _Job) -> None:
         self._working -= 1
-        job.steps = self._deliver(job, future)
+        if not job.cancelled:
+            job.steps = self._deliver(job)
 
     @staticmethod
-    def _deliver(job: _Job, future: Future[None]) -> Iterator[None]:
-        future.result()
+    def _deliver(job: _Job) -> Iterator[None]:
+        if job.error is not None:
+            raise job.error
         yield from job.task.finish()
         yield from job.on_done(job.task.result) or ()
 

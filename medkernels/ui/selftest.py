@@ -5,6 +5,7 @@ import sys
 import tempfile
 import time
 import traceback
+import weakref
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -141,11 +142,12 @@ class PanelTest(ScriptedLoadableModuleTest):
         image = self.outputNode().GetImageData()
         voxels = slicer.util.arrayFromVolume(self.outputNode()).copy()
         self.beginApply()
-        started = time.perf_counter()
+        task, started = weakref.ref(self.panel.runner.task), time.perf_counter()
         self.ui.cancelButton.click()
         self.assertLess(time.perf_counter() - started, CANCEL_SECONDS)
         self.assertTrue(self.ui.applyButton.enabled)
         self.waitUntilIdle()
+        self.assertIsNone(task(), "the cancelled run still holds its memory")
         self.assertIs(self.outputNode().GetImageData(), image)
         np.testing.assert_array_equal(slicer.util.arrayFromVolume(self.outputNode()), voxels)
 
