@@ -67,13 +67,16 @@ class Frames:
             raise InputError(f"none of the pictures in {self._path} can be read")
 
     def _decoded_ahead(self) -> Iterator[Future[np.ndarray]]:
-        with ThreadPoolExecutor(DECODERS) as pool:
+        pool = ThreadPoolExecutor(DECODERS)
+        try:
             ahead: deque[Future[np.ndarray]] = deque()
             for path in self.files:
                 ahead.append(pool.submit(read_picture, path))
                 if len(ahead) > DECODERS:
                     yield ahead.popleft()
             yield from ahead
+        finally:
+            pool.shutdown(wait=False)  # an abandoned reader is collected on any thread, where a join could deadlock
 
     def _open(self) -> Any:
         import av
