@@ -59,7 +59,7 @@ class Staging:
         self._host_copy(part, buffer[: len(part)])
 
     def _next_buffer(self, nbytes: int) -> tuple[np.ndarray, int]:
-        """The buffer used longest ago, and the event that follows its last copy. Pinning is slow, so it grows by need."""
+        """The buffer used longest ago, and the event after its last copy. Pinning is slow, so it grows by need."""
         self._buffers.reverse()
         buffer, moved = self._buffers[0]
         if len(buffer) < nbytes:
