@@ -80,18 +80,19 @@ class EmulatedDriver:
         assert getattr(self.thread, "depth", 0) > 0, "GPU work outside `with stream:`"
 
     def compile(self, text, name):
-        # `Testing.compile_kernels` gives these same texts to NVIDIA's compiler.
-        if folder := os.environ.get("MEDKERNELS_KERNEL_SOURCES"):
-            Path(folder).mkdir(parents=True, exist_ok=True)
-            Path(folder, f"{hashlib.sha256(text.encode()).hexdigest()[:12]}-{name}").write_text(text)
         entries = "".join(
             f'extern "C" void run_{kernel}(const char* args) {{ emulator::call({kernel}, args); }}\n'
             f'extern "C" int bytes_{kernel}() {{ return emulator::argument_bytes({kernel}); }}\n'
             for kernel in source.signatures(text)
         )
-        text = DYNAMIC_SHARED.sub(r"static \1* const \2 = (\1*)emulator::dynamic_shared;", text)
+        body = DYNAMIC_SHARED.sub(r"static \1* const \2 = (\1*)emulator::dynamic_shared;", text)
         header = self.header.replace("#pragma once", "")
-        return build(header + text + entries, name, "-fno-gnu-unique", "-Wl,-Bsymbolic")
+        binary = build(header + body + entries, name, "-fno-gnu-unique", "-Wl,-Bsymbolic")
+        # `Testing.compile_kernels` gives the texts that built here to NVIDIA's compiler.
+        if folder := os.environ.get("MEDKERNELS_KERNEL_SOURCES"):
+            Path(folder).mkdir(parents=True, exist_ok=True)
+            Path(folder, f"{hashlib.sha256(text.encode()).hexdigest()[:12]}-{name}").write_text(text)
+        return binary
 
     def load(self, binary, names):
         self.need_context()
