@@ -137,6 +137,12 @@ def recoloured(case, function):
     return dataclasses.replace(case, moving=case.moving.with_array(function(case.moving.array.astype(np.float32))))
 
 
+def noisy(case, deviation):
+    rng = np.random.default_rng(0)
+    images = (v.with_array(rng.normal(v.array, deviation).astype(np.float32)) for v in (case.fixed, case.moving))
+    return Case(*images, case.fixed_truth, case.moving_truth)
+
+
 def z_scored(values):
     return (values - values.mean()) / values.std()
 
@@ -171,13 +177,14 @@ HARDER = {
     "liver, sliding 25 mm back": ("liver19_1_9", lambda c: slid(c, (6, 28, 0)), 2.5),
     "liver, sliding 25 mm, reversed": ("liver19_1_9", lambda c: swapped(slid(c, (-4, -20, 0))), 2.5),
     "liver, sliding 32 mm": ("liver19_1_6", lambda c: slid(c, (-4, -27, 0)), 2.5),
-    "liver, sliding 32 mm in all": ("liver18_3_10", lambda c: slid(c, (0, -10, 0)), 2.75),
+    "liver, sliding 32 mm in all": ("liver18_3_10", lambda c: slid(c, (0, -10, 0)), 2.5),
     "liver, header off by 30 degrees": ("liver18_3_10", lambda c: displaced(c, (17, -17, 18)), 2.75),
     "liver, turned 30 degrees": ("liver19_1_6", lambda c: turned(c, (0, 0, 30)), 2.5),
     "liver, half overlap": ("liver19_1_6", lambda c: cropped(c, 1, (0, 0.8), (0.4, 1)), 2.5),
     "liver, five slices": ("liver19_1_6", lambda c: cropped(c, 2, (0.4, 0.6), (0.4, 0.6)), 2.5),
-    "liver, sliding, no dome": ("liver18_3_10", without_dome, 2.75),
-    "liver, sliding, no dome, reversed": ("liver18_3_10", lambda c: swapped(without_dome(c)), 3.0),
+    "liver, sliding, no dome": ("liver18_3_10", without_dome, 2.5),
+    "liver, sliding, no dome, reversed": ("liver18_3_10", lambda c: swapped(without_dome(c)), 2.5),
+    "liver, sliding, no dome, noisy": ("liver18_3_10", lambda c: noisy(swapped(without_dome(c)), 6), 2.5),
     "liver, inverted": ("liver18_3_10", lambda c: recoloured(c, np.negative), 2.75),
     "liver, shaded": ("liver18_3_10", lambda c: recoloured(c, with_shading), 2.75),
     "lung, a metre away": ("lung", lambda c: displaced(c, shift=(600, -600, 500)), 1.6),

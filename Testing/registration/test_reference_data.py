@@ -6,7 +6,7 @@ from medkernels import register
 from Testing.registration import cases
 
 gpu = pytest.mark.gpu
-ON_THE_CPU = "liver, sliding, no dome, reversed", "lung, half overlap"
+ON_THE_CPU = "liver, sliding, no dome, noisy", "lung, half overlap"
 
 
 @pytest.mark.parametrize(

@@ -24,7 +24,7 @@ LEAST_FINAL_VOXELS = 16
 PREALIGN_VOXELS = 300_000  # a linear stage that only prepares another stops at levels of this size
 LEAST_JACOBIAN = 0.03  # of the spline; less is treated as a fold
 STIFF = 6.0  # until the images prove to have the same contrast
-UNLIKE, ALIKE = 0.75, 0.9  # likeness at which the stiffness starts to fall, and reaches 1
+UNLIKE, ALIKE = 0.55, 0.75  # likeness at which the stiffness starts to fall, and reaches 1
 CLEAR_WIN = 0.002  # the block search guesses where structure is ambiguous, so a tie goes to plain descent
 FIRST_STEP = 0.5  # voxels of the level
 
@@ -94,7 +94,9 @@ class Stages:
             if undecided and level.halvings <= small[-1].halvings:
                 if fresh and level is small[-1]:
                     self._capture(level, parameters.local_search and blocks.suits(level, self._fixed))
-                self._stiffness, undecided = self._chosen_stiffness(small[-1]), False
+                else:
+                    self._choose_stiffness(small[-1], self.coefficients)
+                undecided = False
                 self._freeze(level)
             _, self.coefficients = self._relax(level, self.coefficients, parameters.iterations)
 
@@ -129,11 +131,11 @@ class Stages:
         descent = self._descend(level, problem, parameters.optimizer, iterations)
         return descent.cost, problem.coefficients(descent.keep)
 
-    def _chosen_stiffness(self, level: Level) -> float:
+    def _choose_stiffness(self, level: Level, coefficients: Array) -> None:
         """Between different contrasts, MI can gain by laying one tissue on another, so the spline must stay stiff."""
-        moving, used = self.similarity(level, self.lattice).moving_image(self.matrix, self.coefficients)
+        moving, used = self.similarity(level, self.lattice).moving_image(self.matrix, coefficients)
         alike = likeness(self.backend.download(level.fixed.values), moving, used)
-        return float(np.interp(alike, (UNLIKE, ALIKE), (STIFF, 1)))
+        self._stiffness = float(np.interp(alike, (UNLIKE, ALIKE), (STIFF, 1)))
 
     def _capture(self, level: Level, searching: bool) -> None:
         """A short descent from here and, if `searching`, one from the block search's answer. The better wins."""
@@ -141,6 +143,9 @@ class Stages:
         if searching:
             moving, used = self.similarity(level, self._cell).moving_image(self.matrix, self._still)
             starts.append(self.backend.upload(blocks.propose(self.backend, level.fixed, moving, used, self.lattice)))
+        # Before the descent: a stiff one would undo sliding, and a soft one would make any two images look alike.
+        self._choose_stiffness(level, starts[-1])
+        self._freeze(level)
         ends = [self._relax(level, start, -(-self._parameters.iterations // 2)) for start in starts]
         self.coefficients = ends[-1 if ends[-1][0] < ends[0][0] - CLEAR_WIN else 0][1]
 
