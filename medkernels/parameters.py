@@ -64,6 +64,20 @@ def parameter(
     return dataclasses.field(default=default, metadata={"spec": spec})
 
 
+def translatable(text: str) -> str:
+    """Imported as `_`, it marks a parameter's help for Slicer's translation tools. The panels translate it."""
+    return text
+
+
+def unread(parameters: Any, reasons: Mapping[str, str]) -> list[str]:
+    """A warning for each field in `reasons` that was changed from its default, though this run does not read it."""
+    return [
+        f"{name} has no effect {reasons[name]}"
+        for name, spec in specs(parameters)
+        if name in reasons and getattr(parameters, name) != spec.default
+    ]
+
+
 def specs(parameters: Any) -> Iterator[tuple[str, Spec]]:
     """The name and `Spec` of each field that `parameter` declared in a dataclass or its instance."""
     return ((field.name, field.metadata["spec"]) for field in dataclasses.fields(parameters) if field.metadata)

@@ -110,8 +110,6 @@ class Session:
             optics["mask"] = self._mask.on_grid(grid).array[0]
         if self._calibrationPath:
             calibration = read_calibration(self._calibrationPath)
-            if calibration.size not in (None, shape[::-1]):
-                sizes = ["x".join(map(str, size or ())) for size in (calibration.size, shape[::-1])]
-                raise InputError(f"the calibration is for frames of {sizes[0]}, but these are {sizes[1]}")
+            calibration.check_frame(shape)
             optics |= {"camera_matrix": calibration.camera_matrix, "distortion": calibration.distortion}
         return Mosaicker(**optics, **self._options)

@@ -230,3 +230,8 @@ def test_bad_options_name_their_cause(cpu, options, message):
 def test_a_parameter_changes_the_result(cpu, option):
     frames = spiral()[1][:8]
     assert not np.array_equal(run(frames, cpu)[1].maps[0].poses, run(frames, cpu, **option)[1].maps[0].poses)
+
+
+def test_a_parameter_that_a_chain_does_not_read_gets_a_warning(cpu):
+    _, result = run(pan(3), cpu, preset="paper", loop_closure=False, sift_contrast=0.03)
+    assert result.warnings == ("loop_closure has no effect with tracking chain",)

@@ -114,6 +114,8 @@ def test_every_parameter_does_something():
     assert register(p.fixed, moving, **QUICK, window_radius=4).warnings == (
         "window_radius has no effect with metric mi",
     )
+    both = register(p.fixed, moving, **{**QUICK, "grid_spacing": 40, "grid_voxels": 9})
+    assert "grid_voxels has no effect beside grid_spacing" in both.warnings
 
 
 @pytest.mark.parametrize("optimizer", ["lbfgs", "feedback"])

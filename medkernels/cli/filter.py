@@ -102,7 +102,6 @@ def _certainty(
     return certainty.from_residuals(
         image,
         combined,
-        sigma=parameters.sigma,
         slice_by_slice=parameters.slice_by_slice,
         device=device,
         progress=progress,

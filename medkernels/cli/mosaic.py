@@ -11,7 +11,16 @@ import numpy as np
 import medkernels
 from medkernels.cli import console, flags
 from medkernels.errors import InputError
-from medkernels.io import Frames, Outputs, read_calibration, read_frames, read_picture, write_picture, write_poses
+from medkernels.io import (
+    Calibration,
+    Frames,
+    Outputs,
+    read_calibration,
+    read_frames,
+    read_picture,
+    write_picture,
+    write_poses,
+)
 from medkernels.io.paths import require_extension
 from medkernels.io.pictures import PICTURES
 from medkernels.mosaic import PRESETS, MosaicParameters, MosaicResult
@@ -42,13 +51,11 @@ def run(arguments: argparse.Namespace) -> int:
     with Outputs([*frames.files, *filter(None, [arguments.mask, arguments.calibration])]) as outputs:
         drafts = {name: outputs.draft(path) for name, path in paths.items()}
         optics: dict[str, Any] = {"mask": _read_mask(arguments.mask) if arguments.mask else None}
-        size = None
-        if arguments.calibration:
-            calibration = read_calibration(arguments.calibration)
+        calibration = read_calibration(arguments.calibration) if arguments.calibration else None
+        if calibration:
             optics |= {"camera_matrix": calibration.camera_matrix, "distortion": calibration.distortion}
-            size = calibration.size
         start = time.perf_counter()
-        result = _stitch(medkernels.Mosaicker(parameters=parameters, device=device, **optics), frames, size)
+        result = _stitch(medkernels.Mosaicker(parameters=parameters, device=device, **optics), frames, calibration)
         seconds = time.perf_counter() - start
         if not result.maps:
             raise InputError(f"none of the {len(result.statuses)} frames of {arguments.input} shows anything to track")
@@ -77,12 +84,11 @@ def _read_mask(path: str) -> np.ndarray:
     return grey > grey.max() / 2  # JPEG leaves ripples round the edge
 
 
-def _stitch(mosaicker: "medkernels.Mosaicker", frames: Frames, calibrated_size: tuple[int, int] | None) -> MosaicResult:
+def _stitch(mosaicker: "medkernels.Mosaicker", frames: Frames, calibration: Calibration | None) -> MosaicResult:
     with console.progress_bar() as progress:
         for index, frame in enumerate(frames):
-            if calibrated_size and calibrated_size != frame.shape[1::-1]:
-                sizes = ["x".join(map(str, size)) for size in (calibrated_size, frame.shape[1::-1])]
-                raise InputError(f"the calibration is for frames of {sizes[0]}, but frame {index} is {sizes[1]}")
+            if calibration and index == 0:  # the engine scales it with later changes of size
+                calibration.check_frame(frame.shape)
             status = mosaicker.add(frame).status
             progress(TRACKING_SHARE * min(1, index / frames.count) if frames.count else 0, f"frame {index}: {status}")
         return mosaicker.finish(progress=span(progress, TRACKING_SHARE, 1))

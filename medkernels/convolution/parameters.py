@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from medkernels.errors import InputError
 from medkernels.parameters import parameter, validate
+from medkernels.parameters import translatable as _
 
 # The separable filter's weights travel in a kernel's 4 KB of arguments.
 MAX_RADIUS = 50
@@ -22,25 +23,27 @@ class ConvolutionParameters:
     """How the neighbourhood of each voxel is weighted and fitted."""
 
     order: int = parameter(
-        1, "Polynomial fitted at each voxel: 0 averages, 1 adds the gradient, 2 adds curvature", choices=(0, 1, 2)
+        1, _("Polynomial fitted at each voxel: 0 averages, 1 adds the gradient, 2 adds curvature"), choices=(0, 1, 2)
     )
-    sigma: float = parameter(1.5, "Standard deviation of the Gaussian applicability", unit="mm", range=(1e-6, 1e6))
+    sigma: float = parameter(1.5, _("Standard deviation of the Gaussian applicability"), unit="mm", range=(1e-6, 1e6))
     radius: int | None = parameter(
         None,
-        "Reach of the filter along each axis; three sigmas unless given",
+        _("Reach of the filter along each axis; three sigmas unless given"),
         kind=int,
         unit="voxels",
         range=(1, MAX_RADIUS),
     )
-    slice_by_slice: bool = parameter(False, "Filter each slice on its own instead of in 3D")
+    slice_by_slice: bool = parameter(False, _("Filter each slice on its own instead of in 3D"))
     method: str = parameter(
         "normalized",
-        "normalized fits by least squares; for comparison, plain ignores the certainty "
-        "and reweighted scales a fixed filter's weights by it",
+        _(
+            "normalized fits by least squares; for comparison, plain ignores the certainty "
+            "and reweighted scales a fixed filter's weights by it"
+        ),
         choices=("normalized", "reweighted", "plain"),
     )
-    fill: bool = parameter(False, "Fill holes wider than the filter from coarser scales")
-    keep_trusted: bool = parameter(False, "Leave trusted voxels untouched in the value, and replace only the others")
+    fill: bool = parameter(False, _("Fill holes wider than the filter from coarser scales"))
+    keep_trusted: bool = parameter(False, _("Leave trusted voxels untouched in the value, and replace only the others"))
 
     def __post_init__(self) -> None:
         validate(self)

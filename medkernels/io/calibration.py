@@ -23,6 +23,12 @@ class Calibration:
     distortion: np.ndarray
     size: tuple[int, int] | None
 
+    def check_frame(self, shape: tuple[int, ...]) -> None:
+        """Refuse a frame of another size than the calibration was made for."""
+        if self.size not in (None, shape[1::-1]):
+            made_for, given = ("x".join(map(str, size or ())) for size in (self.size, shape[1::-1]))
+            raise InputError(f"the calibration is for frames of {made_for}, but these are {given}")
+
 
 def read_calibration(path: PathLike) -> Calibration:
     """From the YAML, XML or JSON of `cv2.FileStorage`; ROS's YAML and plain JSON lists do too."""

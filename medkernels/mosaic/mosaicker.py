@@ -14,10 +14,10 @@ from medkernels.mosaic.homography import normalised, transform
 from medkernels.mosaic.lens import Lens
 from medkernels.mosaic.maps import Maps, Tracker
 from medkernels.mosaic.operations import make_operations
-from medkernels.mosaic.parameters import MosaicParameters
+from medkernels.mosaic.parameters import KEYFRAMES_ONLY, MosaicParameters
 from medkernels.mosaic.results import FrameResult, MosaicMap, MosaicPatch, MosaicResult, Status
 from medkernels.mosaic.tracker import KeyframeTracker
-from medkernels.parameters import changed
+from medkernels.parameters import changed, unread
 from medkernels.progress import Progress, silent, span
 
 
@@ -64,12 +64,13 @@ class Mosaicker:
         """Forget every frame and map."""
         with self._lock, self._operations.active():
             self._operations.wait()
-            self._warnings: list[str] = []
+            is_chain = self.parameters.tracking == "chain"
+            self._warnings = unread(self.parameters, dict.fromkeys(KEYFRAMES_ONLY * is_chain, "with tracking chain"))
             self._camera = Camera(self._mask, self._lens, self._warnings)
             self._maps = Maps(self.parameters.max_canvas, self._warnings)
             self._tracker: Tracker = (
                 ChainTracker(self._operations, self.parameters, self._maps)
-                if self.parameters.tracking == "chain"
+                if is_chain
                 else KeyframeTracker(self.device, self._operations, self.parameters, self._maps)
             )
             self._current: int | None = None

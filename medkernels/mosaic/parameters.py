@@ -2,20 +2,23 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from types import MappingProxyType
 from typing import Any
 
 from medkernels.errors import InputError
 from medkernels.parameters import parameter, validate
+from medkernels.parameters import translatable as _
 
 MIN_FRAME_SIDE = 64
 MAX_FRAME_SIDE = 8192
 MAX_MAPS = 32
 MAX_KEYFRAME_BYTES = 2 << 30
 
-PRESETS: Mapping[str, Mapping[str, Any]] = {
-    "default": {},
-    "paper": {"tracking": "chain", "conditioning": False},
-}
+KEYFRAMES_ONLY = ("min_correlation", "keyframe_spacing", "loop_closure", "correct_lighting", "max_keyframes")
+
+PRESETS: Mapping[str, Mapping[str, Any]] = MappingProxyType(
+    {"default": {}, "paper": {"tracking": "chain", "conditioning": False}}
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,27 +27,27 @@ class MosaicParameters:
 
     tracking: str = parameter(
         "keyframes",
-        "Align each frame densely to a keyframe, or chain SIFT fits from frame to frame as the paper does",
+        _("Align each frame densely to a keyframe, or chain SIFT fits from frame to frame as the paper does"),
         choices=("keyframes", "chain"),
     )
     model: str = parameter(
-        "homography", "How a frame maps to the mosaic", choices=("similarity", "affine", "homography")
+        "homography", _("How a frame maps to the mosaic"), choices=("similarity", "affine", "homography")
     )
-    conditioning: bool = parameter(True, "Remove shading and grain, and raise contrast, before SIFT")
-    sift_contrast: float = parameter(0.04, "Least contrast of a SIFT feature, as in OpenCV", range=(0.001, 0.5))
+    conditioning: bool = parameter(True, _("Remove shading and grain, and raise contrast, before SIFT"))
+    sift_contrast: float = parameter(0.04, _("Least contrast of a SIFT feature, as in OpenCV"), range=(0.001, 0.5))
     min_correlation: float = parameter(
-        0.25, "A frame that correlates less with its keyframe is not placed (keyframes only)", range=(0.1, 0.99)
+        0.25, _("A frame that correlates less with its keyframe is not placed (keyframes only)"), range=(0.1, 0.99)
     )
     keyframe_spacing: float = parameter(
-        0.15, "Distance between keyframes, as a part of the view's width (keyframes only)", range=(0.05, 0.4)
+        0.15, _("Distance between keyframes, as a part of the view's width (keyframes only)"), range=(0.05, 0.4)
     )
-    loop_closure: bool = parameter(True, "Remove drift where the path meets itself, and join maps (keyframes only)")
-    correct_lighting: bool = parameter(True, "Even out vignetting and exposure (keyframes only)")
+    loop_closure: bool = parameter(True, _("Remove drift where the path meets itself, and join maps (keyframes only)"))
+    correct_lighting: bool = parameter(True, _("Even out vignetting and exposure (keyframes only)"))
     max_keyframes: int = parameter(
-        1000, "Past this many keyframes, the most redundant is dropped (keyframes only)", range=(8, 5000)
+        1000, _("Past this many keyframes, the most redundant is dropped (keyframes only)"), range=(8, 5000)
     )
     max_canvas: int = parameter(
-        8192, "Longest side of a mosaic; a larger map is drawn at lower resolution", unit="px", range=(256, 16384)
+        8192, _("Longest side of a mosaic; a larger map is drawn at lower resolution"), unit="px", range=(256, 16384)
     )
 
     def __post_init__(self) -> None:

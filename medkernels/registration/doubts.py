@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from medkernels.parameters import unread
 from medkernels.registration.images import Image
 from medkernels.registration.likeness import agreement
 from medkernels.registration.parameters import RegistrationParameters
@@ -39,15 +40,12 @@ def doubts(
 def idle(parameters: RegistrationParameters, has_initial: bool) -> list[str]:
     """One line for each setting that was changed from its default, but that this kind of run does not read."""
     spline = "grid_spacing", "grid_voxels", "smoothness", "prevent_folding", "local_search", "optimizer"
-    unread = dict.fromkeys(() if parameters.model == "bspline" else spline, f"with model {parameters.model}")
-    unread["bins" if parameters.metric == "lcc" else "window_radius"] = f"with metric {parameters.metric}"
+    reasons = dict.fromkeys(() if parameters.model == "bspline" else spline, f"with model {parameters.model}")
+    reasons["bins" if parameters.metric == "lcc" else "window_radius"] = f"with metric {parameters.metric}"
     if parameters.model == "rigid":
-        unread["prealign"] = "with model rigid"
+        reasons["prealign"] = "with model rigid"
+    if parameters.model == "bspline" and parameters.grid_spacing is not None:
+        reasons["grid_voxels"] = "beside grid_spacing"
     if has_initial:
-        unread["start"] = "with an initial transform"
-    defaults = RegistrationParameters()
-    return [
-        f"{name} has no effect {why}"
-        for name, why in unread.items()
-        if getattr(parameters, name) != getattr(defaults, name)
-    ]
+        reasons["start"] = "with an initial transform"
+    return unread(parameters, reasons)

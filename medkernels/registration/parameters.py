@@ -9,6 +9,7 @@ from typing import Any
 
 from medkernels.errors import InputError
 from medkernels.parameters import parameter, validate
+from medkernels.parameters import translatable as _
 
 INTERPOLATIONS = ("linear", "cubic", "nearest")
 
@@ -41,43 +42,45 @@ class RegistrationParameters:
     """The settings of `register`. The defaults suit CT and MR, within and between modalities."""
 
     model: str = parameter(
-        "bspline", "The last stage to run: rigid, then affine, then B-spline", choices=("rigid", "affine", "bspline")
+        "bspline", _("The last stage to run: rigid, then affine, then B-spline"), choices=("rigid", "affine", "bspline")
     )
     metric: str = parameter(
         "mi",
-        "Mutual information, normalized mutual information, or local cross-correlation (for one modality)",
+        _("Mutual information, normalized mutual information, or local cross-correlation (for one modality)"),
         choices=("mi", "nmi", "lcc"),
     )
     start: str = parameter(
         "search",
-        "Without an initial transform: search shifts and turns, align the centres, or trust the images' headers",
+        _("Without an initial transform: search shifts and turns, align the centres, or trust the images' headers"),
         choices=("search", "centers", "headers"),
     )
-    prealign: bool = parameter(True, "Run the rigid and affine stages before the B-spline")
-    local_search: bool = parameter(True, "Search for large local motion, such as sliding organs, before the B-spline")
+    prealign: bool = parameter(True, _("Run the rigid and affine stages before the B-spline"))
+    local_search: bool = parameter(
+        True, _("Search for large local motion, such as sliding organs, before the B-spline")
+    )
     grid_spacing: float | None = parameter(
-        None, "Distance between the final control points", kind=float, unit="mm", range=(1e-6, 1e6)
+        None, _("Distance between the final control points"), kind=float, unit="mm", range=(1e-6, 1e6)
     )
     grid_voxels: float | None = parameter(
-        None, "That distance in fixed voxels, unless grid_spacing is set", kind=float, unit="voxels", range=(2, 1024)
+        None, _("That distance in fixed voxels, unless grid_spacing is set"), kind=float, unit="voxels", range=(2, 1024)
     )
-    smoothness: float = parameter(1.0, "Weight of the bending energy; more is stiffer", range=(0, 1000))
-    prevent_folding: bool = parameter(True, "Keep the Jacobian determinant positive")
-    levels: int | None = parameter(None, "Resolutions, each twice as fine as the last", kind=int, range=(1, 8))
-    skip_levels: int = parameter(0, "Finest resolutions to leave out, for speed", range=(0, 4))
-    iterations: int = parameter(40, "Most iterations at each resolution", range=(1, 10000))
-    tolerance: float = parameter(3e-4, "A level ends when five iterations gain less than this", range=(0, 1))
+    smoothness: float = parameter(1.0, _("Weight of the bending energy; more is stiffer"), range=(0, 1000))
+    prevent_folding: bool = parameter(True, _("Keep the Jacobian determinant positive"))
+    levels: int | None = parameter(None, _("Resolutions, each twice as fine as the last"), kind=int, range=(1, 8))
+    skip_levels: int = parameter(0, _("Finest resolutions to leave out, for speed"), range=(0, 4))
+    iterations: int = parameter(40, _("Most iterations at each resolution"), range=(1, 10000))
+    tolerance: float = parameter(3e-4, _("A level ends when five iterations gain less than this"), range=(0, 1))
     optimizer: str = parameter(
-        "lbfgs", "L-BFGS, or gradient descent with a feedback step, for the B-spline", choices=("lbfgs", "feedback")
+        "lbfgs", _("L-BFGS, or gradient descent with a feedback step, for the B-spline"), choices=("lbfgs", "feedback")
     )
-    bins: int = parameter(64, "Most histogram bins for each image, for mi and nmi", range=(8, 96))
+    bins: int = parameter(64, _("Most histogram bins for each image, for mi and nmi"), range=(8, 96))
     local_contrast: float = parameter(
-        0.4, "Share of locally normalised detail mixed into both images; 0 compares plain intensities", range=(0, 1)
+        0.4, _("Share of locally normalised detail mixed into both images; 0 compares plain intensities"), range=(0, 1)
     )
-    denoise: bool = parameter(True, "Blur the moving image slightly, or its noise draws voxels between its own")
-    window_radius: int = parameter(2, "Half the width of the window of lcc", unit="voxels", range=(1, 16))
+    denoise: bool = parameter(True, _("Blur the moving image slightly, or its noise draws voxels between its own"))
+    window_radius: int = parameter(2, _("Half the width of the window of lcc"), unit="voxels", range=(1, 16))
     interpolation: str = parameter(
-        "linear", "How the warped image is sampled; nearest for label maps", choices=INTERPOLATIONS
+        "linear", _("How the warped image is sampled; nearest for label maps"), choices=INTERPOLATIONS
     )
 
     def __post_init__(self) -> None:

@@ -1,8 +1,10 @@
 """A form made from an engine's parameter dataclass."""
 
 import contextlib
+import dataclasses
 import functools
 import html
+import inspect
 import json
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -10,6 +12,7 @@ from typing import Any, NamedTuple
 
 import ctk
 import qt
+from slicer.i18n import getContext, translate
 from slicer.i18n import tr as _
 
 from medkernels.errors import InputError
@@ -49,7 +52,10 @@ class OptionsForm(Connector):
     ) -> None:
         super().__init__(main_layout.parentWidget())
         self._parameters = parameters
-        self._specs = dict(specs(parameters))
+        context = getContext(inspect.getfile(parameters))
+        self._specs = {
+            name: dataclasses.replace(spec, help=translate(context, spec.help)) for name, spec in specs(parameters)
+        }
         if presets:
             self._specs = {
                 "preset": Spec(presets[0], _("A set of values for all the settings"), str, choices=tuple(presets))
