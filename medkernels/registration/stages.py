@@ -47,6 +47,7 @@ class Stages:
         self._still = backend.zeros(self._cell.shape)
         self._kept: dict[tuple[int, tuple[int, ...]], Similarity] = {}
         self._stiffness, self._voxel_mm = STIFF, max(image.voxel_mm * image.blur for image in (fixed, moving))
+        self._brief = -(-parameters.iterations // 2)
         self.matrix, self.lattice = matrix, self._cell
         self.coefficients: Array = self._still
 
@@ -85,6 +86,8 @@ class Stages:
         small = [level for level in self._levels if blocks.suits(level, self._fixed)] or self._levels[:1]
         levels = [level for level in self._levels if level.halvings in halvings]
         undecided = parameters.smoothness > 0 or parameters.local_search
+        # Levels up to the capture only lead to it, and more iterations there gain nothing in the end.
+        brief = range(max(small[-1].halvings, halvings.start + 1), halvings.stop) if undecided and fresh else ()
         for number, level in enumerate(levels, 1):
             self._monitor.begin_level(number, len(levels))
             if fresh:
@@ -98,7 +101,8 @@ class Stages:
                     self._choose_stiffness(small[-1], self.coefficients)
                 undecided = False
                 self._freeze(level)
-            _, self.coefficients = self._relax(level, self.coefficients, parameters.iterations)
+            iterations = self._brief if level.halvings in brief else parameters.iterations
+            _, self.coefficients = self._relax(level, self.coefficients, iterations)
 
     def finished(self, ndim: int) -> tuple[Transform, Extremes]:
         """The transform. The penalty only discourages folds, so every voxel is checked and any fold smoothed away."""
@@ -146,7 +150,7 @@ class Stages:
         # Before the descent: a stiff one would undo sliding, and a soft one would make any two images look alike.
         self._choose_stiffness(level, starts[-1])
         self._freeze(level)
-        ends = [self._relax(level, start, -(-self._parameters.iterations // 2)) for start in starts]
+        ends = [self._relax(level, start, self._brief) for start in starts]
         self.coefficients = ends[-1 if ends[-1][0] < ends[0][0] - CLEAR_WIN else 0][1]
 
     def _freeze(self, level: Level) -> bool:
