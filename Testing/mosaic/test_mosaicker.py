@@ -115,7 +115,7 @@ def test_a_large_map_is_drawn_smaller(cpu, tracking):
         assert max(mosaicker.changes().canvas_shape) <= 256
     result = mosaicker.finish()
     (mosaic,) = result.maps
-    assert max(mosaic.coverage.shape) <= 256 and "1/2 of the frames' resolution" in result.warnings[0]
+    assert max(mosaic.coverage.shape) <= 256 and "1/2 of the frames' resolution" in result.warnings[-1]
     truth = cv2.warpPerspective(picture()[200:, 20:], mosaic.poses[0], mosaic.coverage.shape[::-1])
     assert abs(truth.astype(int) - mosaic.image)[mosaic.coverage > 20].mean() < 4
 

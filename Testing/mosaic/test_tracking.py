@@ -103,10 +103,40 @@ def test_a_limb_across_the_view_is_placed_but_not_painted(cpu):
     frames = frames.copy()
     frames[20:26, :, 100:] = limb(video.mask)[:, 100:]
     _, result = run(frames[:40], cpu)
-    assert result.statuses[19:27] == (Status.TRACKED, *[Status.UNCERTAIN] * 6, Status.TRACKED)
-    assert result.maps[0].placed.all() and "6 of 40 frames disagree" in result.warnings[0]
+    assert result.statuses[19:26] == (Status.TRACKED, *[Status.UNCERTAIN] * 6)
+    assert set(result.statuses[30:]) == {Status.TRACKED}
+    assert result.maps[0].placed.all() and "of 40 frames disagree" in result.warnings[0]
     assert np.linalg.norm(travel(result.maps[0].poses) - travel(video.poses[:40]), axis=1).max() < 1
     assert (result.maps[0].image[..., 1] < result.maps[0].image[..., 2].astype(int) + 30).all()
+
+
+def passing(frames, first, edges):
+    """The frames with a limb over all that lies right of each edge in turn, from frame `first` on."""
+    frames, cover = np.array(frames), limb(np.ones((SIZE, SIZE), bool))
+    for frame, edge in zip(frames[first:], edges, strict=False):
+        frame[:, edge:] = cover[:, edge:]
+    return frames
+
+
+@pytest.mark.parametrize(
+    "edges",
+    [[0] * 8 + list(range(10, SIZE, 12)), [*range(120, 0, -24), *range(0, SIZE, 10)], [50] * 21, [90] * 21],
+    ids=["slides out", "slides in and out", "stays over most", "stays over half"],
+)
+def test_a_limb_over_new_ground_is_not_painted(cpu, edges):
+    live, result = run(passing(pan(40, step=(3, 1)), 6, edges), cpu)
+    (mosaic,) = result.maps
+    assert [each.status for each in live[6 + len(edges) + 5 :]] == [Status.TRACKED] * (29 - len(edges))
+    painted = np.flatnonzero(np.isin(result.statuses, (Status.TRACKED, Status.RELOCALISED)))
+    np.testing.assert_allclose(travel(mosaic.poses)[painted], np.outer(painted, (3, 1)), atol=1.5)
+    assert np.mean(mosaic.image[..., 1] > mosaic.image[..., 2].astype(int) + 30) < 0.001
+
+
+def test_a_laser_spot_does_not_delay_the_return(cpu):
+    frames = passing(pan(30, step=(3, 1)), 6, [0] * 8 + list(range(10, SIZE, 25)))
+    for frame in frames:
+        cv2.circle(frame, (70, 75), 12, (60, 255, 90), -1)
+    assert [each.status for each in run(frames, cpu)[0][25:]] == [Status.TRACKED] * 5
 
 
 def test_a_laser_spot_is_tracked_through_and_left_out(cpu):

@@ -20,7 +20,7 @@ SAME_COLOUR = 0.04
 
 @dataclass(frozen=True)
 class Intruder:
-    share: float  # the most of the view that it has been seen to cover
+    share: float  # of the view
     log_colours: np.ndarray  # the shot's thumbnail where it is, and NaN elsewhere
 
     @property
@@ -28,14 +28,10 @@ class Intruder:
         """Large enough to hold an alignment still, were it in a keyframe."""
         return self.share > GROSS
 
-    def persisting(self, shot: Shot, found: "Intruder | None") -> "Intruder | None":
-        """The next shot's intruder, given what comparing it with its keyframe `found`.
-
-        One that moves with the camera passes out of the keyframe's sight, but keeps its colours in the frame.
-        """
+    def is_in(self, shot: Shot) -> bool:
+        """One that moves with the camera passes out of the keyframes' sight, but keeps its colours in the frame."""
         change = abs(shot.log_colours - self.log_colours).max(axis=1)
-        is_there = (change < SAME_COLOUR).sum() > (change >= SAME_COLOUR).sum()
-        return self if is_there and (found is None or found.share < self.share) else found
+        return bool((change < SAME_COLOUR).sum() > (change >= SAME_COLOUR).sum())
 
 
 def find_intruder(shot: Shot, tiles: np.ndarray, changes: np.ndarray) -> Intruder | None:
@@ -52,7 +48,7 @@ def find_intruder(shot: Shot, tiles: np.ndarray, changes: np.ndarray) -> Intrude
     difference = (own + other - 2 * product) / np.maximum(compared, 0.3)
     retextured = (similarity < UNRELATED) & (difference > 3 * np.sort(difference[judged])[count // 4])
     changes = changes - median_colour(changes)  # exposure and white balance
-    recoloured = (hue_change(changes) > HUE_CHANGE) | (abs(changes[:, 1]) > LIGHT_CHANGE)
+    recoloured = is_recoloured(changes)
     votes = np.maximum(_in_tiles(recoloured), TEXTURE_ONLY * retextured)
     # A laser spot gives way when painting, so it does not count.
     spots, own_spots = hue_change(changes) > LASER_HUE, is_foreign(shot.hues, changes, LASER_HUE)
@@ -63,6 +59,11 @@ def find_intruder(shot: Shot, tiles: np.ndarray, changes: np.ndarray) -> Intrude
     if share <= TOLERATED:
         return None
     return Intruder(share, np.where(recoloured[:, None], shot.log_colours, np.nan))
+
+
+def is_recoloured(changes: np.ndarray) -> np.ndarray:
+    """Which cells of a thumbnail have changed by more than light alone explains."""
+    return (hue_change(changes) > HUE_CHANGE) | (abs(changes[:, 1]) > LIGHT_CHANGE)
 
 
 def _in_tiles(cells: np.ndarray) -> np.ndarray:

@@ -41,6 +41,10 @@ class Fix:
         return np.eye(3) if self.alignment is None else self.alignment.matrix
 
     @property
+    def overlap(self) -> float:
+        return 1.0 if self.alignment is None else self.alignment.overlap
+
+    @property
     def correlation(self) -> float:
         return 1.0 if self.alignment is None else self.alignment.correlation
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from medkernels.device import Device
 from medkernels.mosaic.atlas import DUPLICATE, TRIAL, Atlas
+from medkernels.mosaic.cover import Cover
 from medkernels.mosaic.graph import Graph, Keyframe, Link, separation
 from medkernels.mosaic.homography import normalised, similarity_of
 from medkernels.mosaic.locator import Fix, Locator
@@ -20,6 +21,7 @@ from medkernels.progress import Progress
 
 TRIAL_FRAMES, TRIAL_TRAVEL = 8, 0.1  # what a trial needs to become a map: frames, and view widths from its start
 NEAR_CANDIDATES, FAR_CANDIDATES = 12, 16  # keyframes that each lost frame is matched to
+VOUCHED = 0.85  # of a view: the rest is too little to hide an intruder that counts
 BASELINE = 0.04  # view widths of travel that tell the scene from what moves with the camera
 MOVING = 0.005  # view widths a frame; learning from a slower view would take the scene for the camera's pattern
 
@@ -34,6 +36,7 @@ class KeyframeTracker(Tracker):
         self._previous: Fix | None = None  # the last frame, if it was placed on a map or in the trial
         self._known: Fix | None = None  # the last clean frame placed on a map
         self._velocity = np.eye(3)  # the last frame's view to that of the one before
+        self._cover: Cover | None = None  # since the last clean frame on a map
         self._run = 0  # frames followed without a break
         self._is_confirmed = False  # whether any frame has yet matched another
 
@@ -57,14 +60,16 @@ class KeyframeTracker(Tracker):
         confidence = fix.correlation
         self._previous = fix = self._keep_up(fix)
         self._run += 1
-        if self.is_searching and self._run >= TRIAL_FRAMES and separation(self._pose(fix)) > TRIAL_TRAVEL:
+        if self.is_searching and self._run >= TRIAL_FRAMES and self._has_travelled(fix):
             self._atlas.show_trial()
-        if self.is_searching:
-            self._tick()
-            return Placement(Status.LOST)
-        if fix.is_clean:
-            self._known = fix
+        if fix.is_clean and not self.is_searching:
+            self._known, self._cover = fix, None
+        elif self._cover is None:
+            self._cover = Cover(shot)
+            self._cover.sight(fix.intruder)
         self._tick()
+        if self.is_searching:
+            return Placement(Status.LOST)
         number, pose = self._graph.maps[fix.key], self._pose(fix)
         if fix.is_clean:
             self._atlas.paint(number, pose, shot, self._correction(fix))
@@ -86,42 +91,46 @@ class KeyframeTracker(Tracker):
         return graph.poses, {key: number for key, number in graph.maps.items() if number in wanted}
 
     def _locate(self, shot: Shot) -> tuple[Fix, Status]:
-        fix = self._follow(shot)
+        fix, step = self._follow(shot)
+        if self._cover is not None:
+            self._cover.watch(shot, step)
         # A trial has nothing that is known to be clean, so at a disagreement it may be following the intruder.
         if fix is None or (self.is_searching and not fix.is_clean):
             fix = None
             self._lose()
-        has_moved = fix is not None and float(separation(self._pose(fix))) > BASELINE
-        found = self._relocalise(shot, has_moved) if self.is_searching else None
-        self._is_confirmed |= fix is not None or found is not None
-        if found is not None:
-            self._end_trial(fix if has_moved else None, found)
-            return found, Status.RELOCALISED
-        if fix is None:
-            return self._start_trial(shot), Status.TRACKED
-        return fix, Status.TRACKED if fix.is_clean else Status.UNCERTAIN
+        self._is_confirmed |= fix is not None
+        if fix is not None and not self.is_searching:
+            fix = self._judged(fix)
+            return fix, Status.TRACKED if fix.is_clean else Status.UNCERTAIN
+        calm = fix if self._cover is None or self._cover.calm_frames >= self._run else None
+        found = self._relocalise(shot, calm is not None and self._has_travelled(calm))
+        if found is None:
+            return fix or self._start_trial(shot), Status.TRACKED
+        self._is_confirmed = True
+        self._end_trial(calm, found)
+        return found, Status.RELOCALISED
 
-    def _follow(self, shot: Shot) -> Fix | None:
+    def _follow(self, shot: Shot) -> tuple[Fix | None, np.ndarray | None]:
+        """The shot's place, and the matrix from its view to the last frame's."""
         if self._previous is None:
-            return None
+            return None, None
         alignment, is_to_previous = self._locator.follow(self._graph, shot, self._previous, self._velocity)
         if is_to_previous:
             self._previous = self._promote(self._previous)
         fix = self._locator.fix(self._graph, shot, self._previous.key, alignment)
         if fix is None:
-            return None
-        keyframe, intruder = self._graph.keyframes[fix.key], fix.intruder
+            return None, None
+        keyframe, step = self._graph.keyframes[fix.key], np.linalg.inv(self._previous.matrix) @ fix.matrix
+        self._velocity = similarity_of(step)
+        is_moving = separation(fix.matrix) > BASELINE and separation(self._velocity) > MOVING
+        if is_moving and fix.is_clean and self._cover is None:
+            learn_pattern(self._operations, shot, keyframe.shot, fix.matrix)
         if not keyframe.is_clean and self._known is not None:  # ask the last clean one, distant as it is
             judged = self._locator.transfer(self._graph, shot, self._pose(fix), [self._known.key])
-            intruder = judged[0].intruder if judged and not judged[0].can_be_keyframe else None
-        if self._previous.intruder is not None:
-            intruder = self._previous.intruder.persisting(shot, intruder)
-        self._velocity = similarity_of(np.linalg.inv(self._previous.matrix) @ fix.matrix)
-        if fix.is_clean and separation(fix.matrix) > BASELINE and separation(self._velocity) > MOVING:
-            learn_pattern(self._operations, shot, keyframe.shot, fix.matrix)
-        return fix if intruder is fix.intruder else replace(fix, intruder=intruder)
+            fix = replace(fix, intruder=judged[0].intruder if judged and not judged[0].can_be_keyframe else None)
+        return fix, step
 
-    def _relocalise(self, shot: Shot, has_moved: bool) -> Fix | None:
+    def _relocalise(self, shot: Shot, has_travelled: bool) -> Fix | None:
         if self._known is None:
             return None
         near = [key for _, key in self._neighbours(self._known)[:NEAR_CANDIDATES]]
@@ -132,8 +141,25 @@ class KeyframeTracker(Tracker):
             key = near[turn // 2 % len(near)]
             guess = Fix(self._graph.keyframes[key].shot, key)
         fixes = self._locator.recognise(self._graph, shot, near + sweep(others, FAR_CANDIDATES, turn), guess)
+        if not fixes:
+            return None
+        widest = max(fixes, key=lambda fix: fix.overlap)
         # Distant views differ in light as if something intruded. A trial that has moved cleanly says otherwise.
-        return next((replace(fix, intruder=None) for fix in fixes if fix.is_clean or has_moved), None)
+        return replace(widest, intruder=None) if has_travelled or self._judged(widest).is_clean else None
+
+    def _judged(self, fix: Fix) -> Fix:
+        """A fix on a map, with the intruder that may be in it beyond its keyframe's sight."""
+        if self._cover is None:
+            return fix
+        self._cover.sight(fix.intruder)
+        if fix.is_clean and fix.overlap > VOUCHED and self._graph.keyframes[fix.key].is_clean:
+            return fix
+        return replace(fix, intruder=self._cover.suspect)
+
+    def _has_travelled(self, in_trial: Fix) -> bool:
+        """Whether the trial is of the scene, and not of an intruder."""
+        is_covered = self._cover is not None and self._cover.lingering is not None
+        return not is_covered and float(separation(self._pose(in_trial))) > TRIAL_TRAVEL
 
     def _keep_up(self, fix: Fix) -> Fix:
         """Once the view has left its keyframe, change to a nearer one, or make one."""

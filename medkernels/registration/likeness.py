@@ -17,7 +17,7 @@ def likeness(fixed: np.ndarray, moving: np.ndarray, used: np.ndarray) -> float:
     if not len(voxels):
         return 0.0
     centres = np.unravel_index(voxels[:: len(voxels) // SLOPE_SAMPLES | 1], used.shape)
-    z, y, x = (np.clip(at + [[-1], [0], [1]], 0, size - 1) for at, size in zip(centres, used.shape, strict=True))
+    z, y, x = (np.add.outer((-1, 0, 1), at).clip(0, n - 1) for at, n in zip(centres, used.shape, strict=True))
     around = ((z[:, None, None] * used.shape[1] + y[:, None]) * used.shape[2] + x).reshape(len(_SOBEL), -1)
     a, b = (_SOBEL.T @ image.reshape(-1)[around] for image in (fixed, moving))
     # Damped cosines, so that neither the skin's strong edges nor noise decide.
