@@ -10,6 +10,7 @@ from FetoMosaicLib.plane import Plane
 from FetoMosaicLib.session import Update
 from medkernels.mrml import sequences
 from medkernels.mrml.nodes import MODEL, SCALAR_VOLUME, VECTOR_VOLUME, find_helper, helper_node, remove_helper
+from medkernels.ui import drawing
 from medkernels.ui.views import Layout
 
 VIEWS = Layout(7103, "FetoMosaic", {"Video": _("Video"), "Map": _("Map")}, linked=False)
@@ -67,6 +68,7 @@ class GrowingMap:
 
     def draw(self, update: Update, mapNode: Any = None, videoNode: Any = None) -> None:
         """Without nodes of the user's, helpers show the map and the frame."""
+        drawing.hold()
         mapNode = mapNode or helper_node(VECTOR_VOLUME, DRAFT_MAP)
         patch = update.patch
         hasGrown = patch is not None and (self._canvas is None or self._canvas.shape[:2] != patch.canvas_shape)

@@ -1,5 +1,6 @@
 """Before and after, the deformation, and the convergence plot."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import slicer
@@ -26,19 +27,21 @@ GRID_CELLS = 20
 GRID = "MedKernels.Grid"
 
 
-def showPair(fixed: Any, moving: Any, warped: Any, jacobian: Any, transform: Any, fit: bool) -> None:
-    """Any of the nodes may be None."""
+def showPair(fixed: Any, moving: Any, warped: Any, jacobian: Any, transform: Any, fit: bool) -> Iterator[None]:
+    """In short steps. Any of the nodes may be None."""
     magenta = color_ramp("NonRigidMIReg fixed colours", (BLACK, FIXED_COLOR))
     green = color_ramp("NonRigidMIReg moving colours", (BLACK, MOVING_COLOR))
     redAndBlue = color_ramp("NonRigidMIReg Jacobian colours", JACOBIAN_COLORS)
     fixedTwin = tinted("NonRigidMIReg fixed", fixed, magenta)
     movingTwin = tinted("NonRigidMIReg moving", moving, green, ignoring=(transform,))
     warpedTwin = tinted("NonRigidMIReg warped", warped, green)
+    jacobianTwin = tinted("NonRigidMIReg Jacobian", jacobian, redAndBlue, JACOBIAN_WINDOW)
+    yield
     VIEWS.set_layers("Before", fixedTwin, movingTwin)
     VIEWS.set_layers("After", warpedTwin and fixedTwin, warpedTwin)
-    jacobianTwin = tinted("NonRigidMIReg Jacobian", jacobian, redAndBlue, JACOBIAN_WINDOW)
     VIEWS.set_layers("Deformation", warped, jacobianTwin, 0.55)
     VIEWS.follow("Before", fixed, fit)
+    yield
     _showGrid(transform, fixed)
 
 

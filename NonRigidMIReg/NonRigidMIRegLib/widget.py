@@ -1,5 +1,6 @@
 """The panel of NonRigidMIReg."""
 
+from collections.abc import Iterator
 from types import MappingProxyType
 from typing import Any
 
@@ -146,13 +147,14 @@ class NonRigidMIRegWidget(Panel):
         self._history = ()
         self.ui.landmarksSection.collapsed = False
 
-    def showInViews(self, fit: bool) -> None:
+    def showInViews(self, fit: bool) -> Iterator[None]:
         node = self.parameterNode
         if self.isSequence:
             display.showSequence(node.inputSequence, node.transformSequence, node.warpedSequence, fit)
         else:
             volumes = node.fixedVolume, node.movingVolume, node.warpedVolume, node.jacobianVolume
-            display.showPair(*volumes, node.outputTransform, fit)
+            yield from display.showPair(*volumes, node.outputTransform, fit)
+        yield
         self._plot()
 
     def onSceneClosing(self, *unused: Any) -> None:

@@ -64,4 +64,4 @@ def _recoloured_share(changes: np.ndarray) -> float:
     if np.count_nonzero(spots) <= 2 * LASER_CELLS:  # where it is, and where it was
         grid[ndimage.maximum_filter(spots, 3)] = 0
     blurred = ndimage.uniform_filter(grid, (3, 3, 1), mode="constant").reshape(-1, 3)
-    return np.count_nonzero(is_recoloured(blurred) & compared) / max(np.count_nonzero(compared), 1)
+    return float(is_recoloured(blurred)[compared].mean()) if compared.any() else 1.0

@@ -17,7 +17,7 @@ from slicer.util import VTKObservationMixin
 
 from medkernels.mrml.nodes import was_made_as_output
 from medkernels.mrml.task import Call, Task
-from medkernels.ui import packages
+from medkernels.ui import drawing, packages
 from medkernels.ui.connectors import Choice
 from medkernels.ui.first_use import DeviceLine
 from medkernels.ui.options import OptionsForm
@@ -70,8 +70,8 @@ class Panel(ScriptedLoadableModuleWidget, VTKObservationMixin):
         """Choose the example's nodes as the inputs."""
         raise NotImplementedError
 
-    def showInViews(self, fit: bool) -> None:
-        """Fill `views` from the parameter node."""
+    def showInViews(self, fit: bool) -> Iterator[None] | None:
+        """Fill `views` from the parameter node. If that takes long, it is a generator of short steps."""
         raise NotImplementedError
 
     def onProgress(self, fraction: float, message: str) -> None:
@@ -211,7 +211,7 @@ class Panel(ScriptedLoadableModuleWidget, VTKObservationMixin):
         """Switch to the module's layout and fill it, in short steps."""
         if slicer.app.layoutManager() is not None:
             yield from self.views.show()
-            self.showInViews(fit)
+            yield from self.showInViews(fit) or ()
             self._shown = self._seenIds()
 
     def showAgain(self) -> None:
@@ -219,7 +219,8 @@ class Panel(ScriptedLoadableModuleWidget, VTKObservationMixin):
 
         def show() -> None:
             if self.views.is_shown and self.parameterNode is not None and self.runner.task is None:
-                self.showInViews(fit=False)
+                drawing.hold()
+                list(self.showInViews(fit=False) or ())
 
         qt.QTimer.singleShot(0, show)
 
@@ -255,6 +256,7 @@ class Panel(ScriptedLoadableModuleWidget, VTKObservationMixin):
 
     def _openViews(self, task: weakref.ref[Task], steps: Iterator[None]) -> None:
         isWorking = self.runner.task is not None and self.runner.task is task() and not self.runner.is_writing
+        drawing.hold()
         if isWorking and next(steps, "done") is None:
             qt.QTimer.singleShot(0, functools.partial(self._openViews, task, steps))
 

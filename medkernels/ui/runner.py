@@ -16,6 +16,7 @@ import slicer
 
 from medkernels.errors import Cancelled
 from medkernels.mrml.task import Task
+from medkernels.ui import drawing
 
 # Slicer's event loop holds Python's lock even when idle, so the worker runs only while a timer waits on its behalf.
 # This is also the longest that the wait delays a click.
@@ -41,7 +42,8 @@ class _Job:
     """How long the main thread has kept the worker waiting since the last report."""
     cancelled: bool = False
     error: Exception | None = None
-    steps: Iterator[None] | None = None
+    steps: Iterator[bool | None] | None = None
+    """Each yields whether the window must be redrawn before the next."""
 
     def progress(self, fraction: float, message: str) -> None:
         if self.cancelled:
@@ -151,11 +153,12 @@ class Runner:
             job.steps = self._deliver(job)
 
     @staticmethod
-    def _deliver(job: _Job) -> Iterator[None]:
+    def _deliver(job: _Job) -> Iterator[bool | None]:
         if job.error is not None:
             raise job.error
         yield from job.task.finish()
-        yield from job.on_done(job.task.result) or ()
+        for _ in job.on_done(job.task.result) or ():
+            yield True
 
     def _tick(self) -> None:
         # A step may open a dialog or process events, and must not be entered again meanwhile.
@@ -190,8 +193,9 @@ class Runner:
             if job.steps is None:
                 job.report(now)
                 return
-            for _ in job.steps:
-                if job.cancelled or time.perf_counter() - now > TURN_SECONDS:
+            drawing.hold()
+            for must_redraw in job.steps:
+                if must_redraw or job.cancelled or time.perf_counter() - now > TURN_SECONDS:
                     return
         except Exception as error:
             job.on_error(error)
