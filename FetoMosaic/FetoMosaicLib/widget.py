@@ -163,9 +163,10 @@ class FetoMosaicWidget(Panel):
     def onProgress(self, fraction: float, message: str) -> None:
         task = self.runner.task
         isLive = isinstance(task, LiveTask)
-        if isinstance(task, MosaicTask) and self._growingMap and (update := task.session.takeUpdate()):
+        growingMap = None if self.isOpeningViews else self._growingMap
+        if isinstance(task, MosaicTask) and growingMap and (update := task.session.takeUpdate()):
             nodes = (task.outputs.node("mosaic"), self._source()) if isLive else ()
-            self._growingMap.draw(update, *nodes)
+            growingMap.draw(update, *nodes)
             self._liveStatus = statusLabel(update.placement.status)
         if not isinstance(task, LiveTask) or task.isPausing:
             super().onProgress(fraction, message)

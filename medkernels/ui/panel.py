@@ -91,6 +91,7 @@ class Panel(ScriptedLoadableModuleWidget, VTKObservationMixin):
         self.status = StatusLine(ui.statusLabel, ui.statusIconLabel, ui.progressBar)
         self.deviceLine = DeviceLine(ui.deviceLabel, ui.installButton)
         self.parameterNode: Any = None
+        self.isOpeningViews = False
         self._guiTags: list[int] = []
         self._seen: dict[str, Any] = {}
         self._shown: dict[str, Any] = {}
@@ -257,7 +258,8 @@ class Panel(ScriptedLoadableModuleWidget, VTKObservationMixin):
     def _openViews(self, task: weakref.ref[Task], steps: Iterator[None]) -> None:
         isWorking = self.runner.task is not None and self.runner.task is task() and not self.runner.is_writing
         drawing.hold()
-        if isWorking and next(steps, "done") is None:
+        self.isOpeningViews = isWorking and next(steps, "done") is None
+        if self.isOpeningViews:
             qt.QTimer.singleShot(0, functools.partial(self._openViews, task, steps))
 
     def _seenIds(self) -> dict[str, Any]:
