@@ -54,6 +54,7 @@ def test_calibrations(tmp_path, form, encoding, newline):
         (ROS.replace("camera_matrix", "matrix"), "has no camera_matrix"),
         (ROS.replace("400.5", "400,5"), "must be 9 numbers"),
         ("1 2 3", "not an OpenCV calibration"),
+        (json.dumps({"K": MATRIX.tolist(), "D": [0.1, None, 0, 0, 0]}), "numbers, not .0.1, 'nothing'"),
     ],
 )
 def test_unusable_calibrations_name_the_cause(tmp_path, text, cause):
@@ -96,3 +97,8 @@ def test_poses_are_exact_and_empty_where_not_placed(tmp_path):
     assert lines[0] == "frame,status,h11,h12,h13,h21,h22,h23,h31,h32,h33"
     assert [float(cell) for cell in lines[1].split(",")[2:]] == poses[0].ravel().tolist()
     assert lines[2:] == ["1,lost,,,,,,,,,", "2,other_map,,,,,,,,,"]
+
+
+def test_quoted_numbers_in_a_calibration_are_numbers(tmp_path):
+    (tmp_path / "c.json").write_text(json.dumps({"K": MATRIX.astype(str).tolist(), "D": DISTORTION.tolist()}))
+    np.testing.assert_array_equal(read_calibration(tmp_path / "c.json").camera_matrix, MATRIX)

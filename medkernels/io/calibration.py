@@ -47,7 +47,8 @@ def read_calibration(path: PathLike) -> Calibration:
         if values is None:
             raise InputError(f"{path} has no {label}")
         if len(values) not in counts or any(isinstance(value, str) for value in values):
-            raise InputError(f"{label} in {path} must be {' or '.join(map(str, counts))} numbers, not {values}")
+            wanted = "a number" if counts == (1,) else f"{' or '.join(map(str, counts))} numbers"
+            raise InputError(f"{label} in {path} must be {wanted}, not {values}")
         return np.array(values, np.float64)
 
     if entries.get("fisheyemodel", [0]) != [0] or entries.get("distortionmodel") in (["equidistant"], ["fisheye"]):
@@ -67,4 +68,9 @@ def _values(node: Any) -> list[float | str]:
         return [value for index in range(node.size()) for value in _values(node.at(index))]
     if node.isInt() or node.isReal():
         return [node.real()]
-    return [node.string()] if node.isString() else []
+    # A gap must not close up, or five coefficients would pass for four.
+    text = node.string() if node.isString() else "nothing"
+    try:
+        return [float(text)]
+    except ValueError:
+        return [text]
