@@ -18,7 +18,6 @@ SUFFICIENT_DECREASE = 1e-4
 BACKTRACKS = 5
 GROWTH, SHRINKAGE = 1.25, 0.5  # of the feedback step
 _DIFFERENCES = np.roll(np.eye(RING), 1, axis=0) - np.eye(RING)  # column k is point k + 1 less point k
-_UPPER = np.triu(np.ones((RING, RING)))
 
 
 class Trial(NamedTuple):
@@ -111,15 +110,16 @@ class Descent:
 
 def _two_loops(table: np.ndarray, pairs: list[int], here: int) -> np.ndarray:
     """The L-BFGS step, with every vector written as weights of the rows. Each loop is a triangular solve."""
+    from scipy.linalg.blas import dtrsv  # NumPy's solvers take ten times as long to call, and a GPU waits meanwhile
+
     starts = np.array(pairs)
-    differences = _DIFFERENCES[:, starts]
-    changes = table @ differences
-    curvatures = changes[starts]
-    inverse = np.linalg.inv(curvatures * _UPPER[: len(pairs), : len(pairs)])
-    alphas = inverse @ table[starts, here]
+    differences = _DIFFERENCES.take(starts, 1)
+    changes = table.dot(differences)
+    curvatures = changes.take(starts, 0)
+    alphas = dtrsv(curvatures, table[:, here].take(starts))
     weights = np.zeros(2 * RING)
-    weights[RING:] = differences @ alphas
+    weights[RING:] = differences.dot(alphas)
     weights[RING + here] -= 1
-    weights *= curvatures[-1, -1] / (differences[:, -1] @ changes[RING:, -1])
-    weights[starts] = -(curvatures.diagonal() * alphas + weights @ changes) @ inverse
+    weights *= curvatures[-1, -1] / differences[:, -1].dot(changes[RING:, -1])
+    weights[starts] = -dtrsv(curvatures, curvatures.diagonal() * alphas + weights.dot(changes), trans=1)
     return weights

@@ -86,22 +86,21 @@ class Stages:
         small = [level for level in self._levels if blocks.suits(level, self._fixed)] or self._levels[:1]
         levels = [level for level in self._levels if level.halvings in halvings]
         undecided = parameters.smoothness > 0 or parameters.local_search
-        # Levels up to the capture only lead to it, and more iterations there gain nothing in the end.
-        brief = range(max(small[-1].halvings, halvings.start + 1), halvings.stop) if undecided and fresh else ()
         for number, level in enumerate(levels, 1):
             self._monitor.begin_level(number, len(levels))
             if fresh:
                 self._refine(finest.coarser(level.halvings - halvings.start))
             if not self._freeze(level):
                 continue
+            iterations = parameters.iterations
             if undecided and level.halvings <= small[-1].halvings:
                 if fresh and level is small[-1]:
                     self._capture(level, parameters.local_search and blocks.suits(level, self._fixed))
+                    iterations = iterations if level is levels[-1] else self._brief  # the winner has had half
                 else:
                     self._choose_stiffness(small[-1], self.coefficients)
                 undecided = False
                 self._freeze(level)
-            iterations = self._brief if level.halvings in brief else parameters.iterations
             _, self.coefficients = self._relax(level, self.coefficients, iterations)
 
     def finished(self, ndim: int) -> tuple[Transform, Extremes]:
