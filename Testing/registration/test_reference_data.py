@@ -36,4 +36,6 @@ def test_tissue_overlap_between_two_brains(data):
 @pytest.mark.parametrize("name", [pytest.param(name, marks=() if name in ON_THE_CPU else gpu) for name in cases.HARDER])
 def test_harder_cases(data, name):
     case = cases.harder(data, name)
-    assert case.score(register(case.fixed, case.moving)) < cases.HARDER[name][2]
+    result = register(case.fixed, case.moving)
+    assert case.score(result) < cases.HARDER[name][2]
+    assert result.warnings == ()

@@ -307,3 +307,10 @@ FAR = Volume(IMAGE, origin=(500, 0, 0))
 def test_bad_input_is_named(changes, cause):
     with pytest.raises(InputError, match=cause):
         register(**{"fixed": IMAGE, "moving": IMAGE, "device": "cpu", **changes})
+
+
+def test_a_mask_of_uniform_tissue_draws_no_warning():
+    p = make_pair((64, 64, 44))
+    result = register(p.fixed, p.moving, fixed_mask=p.fixed_labels.array > 0)
+    assert p.error_mm(result.transform) < 2
+    assert result.warnings == ()

@@ -27,9 +27,9 @@ def likeness(fixed: np.ndarray, moving: np.ndarray, used: np.ndarray) -> float:
 
 
 def agreement(fixed: Image, warped: np.ndarray) -> float:
-    """The median squared correlation of small patches, among those where the fixed image has most contrast.
+    """The median squared correlation of small patches, among the fifth where the fixed image has most contrast.
 
-    It is no part of what was optimised, and it ignores the background and the sign of the contrast.
+    It is no part of what was optimised, and ignores the background, noise in plain tissue and the contrast's sign.
     """
     first, spacing = fixed.volume.array, fixed.volume.spacing[::-1]
     shape, rng = np.array(first.shape), np.random.default_rng(0)
@@ -50,4 +50,4 @@ def agreement(fixed: Image, warped: np.ndarray) -> float:
     a, b = (patches[keep] - patches[keep].mean(axis=1, keepdims=True) for patches in (a, b))
     contrast = (a * a).sum(axis=1)
     squared = (a * b).sum(axis=1) ** 2 / (contrast * (b * b).sum(axis=1) + 1e-300)
-    return float(np.median(squared[contrast >= 0.2 * np.percentile(contrast, 90)]))
+    return float(np.median(squared[contrast >= np.percentile(contrast, 80)]))
