@@ -1,5 +1,6 @@
 """Real video, which is not part of the project."""
 
+import cv2
 import numpy as np
 import pytest
 
@@ -28,6 +29,13 @@ def test_a_real_limb_over_the_same_placenta_is_not_painted(hardware, data):
     _, result = run([*frames[10:15], *[read_rgb(data / "fetoscopy/still_limb.png")] * 4, *frames[35:42]], hardware)
     assert set(result.statuses[5:9]) <= {Status.UNCERTAIN, Status.LOST} and result.maps[0].placed[9:].all()
     assert (result.maps[0].image[..., 0] < result.maps[0].image[..., 1] * 1.2 + 1).mean() > 0.995
+
+
+def test_a_distant_view_in_other_light_is_found_again(hardware, data):
+    frames = in_vivo(data)[0]
+    laser = cv2.resize(read_rgb(data / "fetoscopy/still_laser.png"), frames[0].shape[:2])
+    live, result = run([*frames[:5], *[laser] * 3, *frames[25:34]], hardware)
+    assert live[-1].map == 0 and result.maps[0].placed[8:].all()
 
 
 def test_a_spiral_over_a_photograph_survives_the_laser(hardware, data):

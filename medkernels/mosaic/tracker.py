@@ -22,6 +22,7 @@ from medkernels.progress import Progress
 TRIAL_FRAMES, TRIAL_TRAVEL = 8, 0.1  # what a trial needs to become a map: frames, and view widths from its start
 NEAR_CANDIDATES, FAR_CANDIDATES = 12, 16  # keyframes that each lost frame is matched to
 VOUCHED = 0.85  # of a view: the rest is too little to hide an intruder that counts
+LIGHT_ALONE = 0.5  # of their overlap, the most in which distant views of one place disagree
 BASELINE = 0.04  # view widths of travel that tell the scene from what moves with the camera
 MOVING = 0.005  # view widths a frame; learning from a slower view would take the scene for the camera's pattern
 
@@ -60,7 +61,7 @@ class KeyframeTracker(Tracker):
         confidence = fix.correlation
         self._previous = fix = self._keep_up(fix)
         self._run += 1
-        if self.is_searching and self._run >= TRIAL_FRAMES and self._has_travelled(fix):
+        if self.is_searching and self._run >= TRIAL_FRAMES and self._travel(fix) > TRIAL_TRAVEL:
             self._atlas.show_trial()
         if fix.is_clean and not self.is_searching:
             self._known, self._cover = fix, None
@@ -103,7 +104,7 @@ class KeyframeTracker(Tracker):
             fix = self._judged(fix)
             return fix, Status.TRACKED if fix.is_clean else Status.UNCERTAIN
         calm = fix if self._cover is None or self._cover.calm_frames >= self._run else None
-        found = self._relocalise(shot, calm is not None and self._has_travelled(calm))
+        found = self._relocalise(shot, 0.0 if calm is None else self._travel(calm))
         if found is None:
             return fix or self._start_trial(shot), Status.TRACKED
         self._is_confirmed = True
@@ -130,7 +131,7 @@ class KeyframeTracker(Tracker):
             fix = replace(fix, intruder=judged[0].intruder if judged and not judged[0].can_be_keyframe else None)
         return fix, step
 
-    def _relocalise(self, shot: Shot, has_travelled: bool) -> Fix | None:
+    def _relocalise(self, shot: Shot, travel: float) -> Fix | None:
         if self._known is None:
             return None
         near = [key for _, key in self._neighbours(self._known)[:NEAR_CANDIDATES]]
@@ -145,7 +146,9 @@ class KeyframeTracker(Tracker):
             return None
         widest = max(fixes, key=lambda fix: fix.overlap)
         # Distant views differ in light as if something intruded. A trial that has moved cleanly says otherwise.
-        return replace(widest, intruder=None) if has_travelled or self._judged(widest).is_clean else None
+        if widest.intruder is not None and widest.intruder.share < LIGHT_ALONE:
+            return replace(widest, intruder=None) if travel > BASELINE else None
+        return widest if self._judged(widest).is_clean else None
 
     def _judged(self, fix: Fix) -> Fix:
         """A fix on a map, with the intruder that may be in it beyond its keyframe's sight."""
@@ -156,10 +159,10 @@ class KeyframeTracker(Tracker):
             return fix
         return replace(fix, intruder=self._cover.suspect)
 
-    def _has_travelled(self, in_trial: Fix) -> bool:
-        """Whether the trial is of the scene, and not of an intruder."""
+    def _travel(self, in_trial: Fix) -> float:
+        """How far the trial has come. That counts for nothing while an intruder comes along."""
         is_covered = self._cover is not None and self._cover.lingering is not None
-        return not is_covered and float(separation(self._pose(in_trial))) > TRIAL_TRAVEL
+        return 0.0 if is_covered else float(separation(self._pose(in_trial)))
 
     def _keep_up(self, fix: Fix) -> Fix:
         """Once the view has left its keyframe, change to a nearer one, or make one."""
