@@ -25,7 +25,7 @@ PREALIGN_VOXELS = 300_000  # a linear stage that only prepares another stops at 
 LEAST_JACOBIAN = 0.03  # of the spline; less is treated as a fold
 STIFF = 6.0  # until the images prove to have the same contrast
 UNLIKE, ALIKE = 0.55, 0.75  # likeness at which the stiffness starts to fall, and reaches 1
-CLEAR_WIN = 0.002  # the block search guesses where structure is ambiguous, so a tie goes to plain descent
+CLEAR_WIN = 0.01  # the block search guesses where structure is ambiguous, so a tie goes to plain descent
 FIRST_STEP = 0.5  # voxels of the level
 
 
