@@ -11,7 +11,7 @@ import numpy as np
 import qt
 import slicer
 
-PRESSES = 7
+PRESSES = 5
 LIVE_SECONDS, LIVE_RATE = 10, 25
 
 
@@ -49,23 +49,26 @@ def time_apply(panel):
     def is_idle():
         return panel.runner.is_idle
 
-    report("longest stall, first run", watch(panel.ui.applyButton.click, is_idle)[1], "ms")
-    alone, computing, whole, stalls, cancels = [], [], [], [], []
-    for press in range(PRESSES):
+    def press():
+        """The seconds of the work alone, those from Apply until all is shown, and the longest stall."""
         task, start = panel.makeTask(), time.perf_counter()
         task.work(lambda fraction, message: None)
-        alone.append(time.perf_counter() - start)
-        seconds, stall = watch(panel.ui.applyButton.click, lambda: panel.runner.is_writing or is_idle(), 0)
-        rest, later_stall = watch(lambda: None, is_idle)
-        computing.append(seconds), whole.append(seconds + rest), stalls.append(max(stall, later_stall))
+        return time.perf_counter() - start, *watch(panel.ui.applyButton.click, is_idle)
+
+    def cancel(after):
         panel.ui.applyButton.click()
-        pause(alone[-1] * press / PRESSES)
-        cancels.append(watch(panel.ui.cancelButton.click, is_idle)[0])
+        pause(after)
+        return watch(panel.ui.cancelButton.click, is_idle)[0]
+
+    report("longest stall, first run", watch(panel.ui.applyButton.click, is_idle)[1], "ms")
+    alone, shown, stalls = np.transpose([press() for _ in range(PRESSES)])
+    report("longest stall, later runs", stalls.max(), "ms")
     report("the work alone", np.median(alone), "s")
-    report("in the background, over that", np.median(np.divide(computing, alone)), "times")
-    report("until all is shown, over that", np.median(np.divide(whole, alone)), "times")
-    report("longest stall, later runs", max(stalls), "ms")
-    report("longest from Cancel until the work has stopped", max(cancels), "s")
+    report("Apply, over that", np.median(shown / alone), "times")
+    report("Cancel, longest", max(map(cancel, np.linspace(0, alone.min(), PRESSES, endpoint=False))), "s")
+    slicer.util.mainWindow().hide()
+    alone, unseen, _ = np.transpose([press() for _ in range(PRESSES)])
+    report("Apply with nothing drawn, over the work alone", np.median(unseen / alone), "times")
 
 
 def time_live(panel, folder):
