@@ -18,6 +18,7 @@ from slicer.ScriptedLoadableModule import ScriptedLoadableModuleTest
 # A first run compiles, which takes minutes on a slow machine.
 PATIENCE_SECONDS = 900
 CANCEL_SECONDS = 1.0
+DRAWING_SECONDS = 1.0
 
 
 class _Faults(logging.Handler):
@@ -135,6 +136,18 @@ class PanelTest(ScriptedLoadableModuleTest):
 
         self.waitUntilIdle()
         self.assertIn(select_device("auto").name, self.ui.deviceLabel.text)
+
+    def test_theResultReachesTheScreen(self) -> None:
+        if not self.hasWindow:
+            return
+        self.chooseInputs()
+        self.press(self.ui.applyButton)
+        drawn = time.perf_counter() + DRAWING_SECONDS
+        self.waitUntil(lambda: time.perf_counter() > drawn)
+        widget = slicer.app.layoutManager().viewWidget(self.panel.views.view(self.outputView[0]))
+        picture = widget.sliceView().grab().toImage()
+        across = {picture.pixel(x, picture.height() // 2) for x in range(picture.width())}
+        self.assertGreater(len(across), 10, "the view is blank")
 
     def test_cancelKeepsTheEarlierOutput(self) -> None:
         self.chooseInputs()

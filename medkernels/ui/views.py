@@ -14,7 +14,6 @@ from medkernels.mrml.nodes import SCALAR_VOLUME, find_helper, helper_node, remov
 PLOT = "Plot"
 HEADER_COLOR = "#8fb3c9"
 RAMP_COLORS = 256
-WARM_UP_PIXELS = 200
 TWIN_OF = "MedKernels.TwinOf"
 
 
@@ -55,8 +54,6 @@ class Layout:
             for key, label in row.items():
                 if self.view(key) is None:
                     self._add_view(key, label)
-                    yield
-                    self._warm_up(key)
                     yield
         if not self.is_shown:
             manager = slicer.app.layoutManager()
@@ -139,13 +136,6 @@ class Layout:
             f'<property name="{name}" action="default">{text}</property>' for name, text in properties.items()
         )
         return f'<view class="{_view_class(key)}" singletontag="{self._module}{key}">{body}</view>'
-
-    def _warm_up(self, key: str) -> None:
-        """A view's first picture is slow, and a new layout would draw those of all its views at once."""
-        if (view := self.view(key)) is not None:
-            widget = slicer.app.layoutManager().viewWidget(view)
-            widget.resize(WARM_UP_PIXELS, WARM_UP_PIXELS)
-            widget.grab()
 
     def _add_view(self, key: str, label: str) -> None:
         view = slicer.mrmlScene.CreateNodeByClass(_view_class(key))
