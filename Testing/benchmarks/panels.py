@@ -20,11 +20,7 @@ def run(device, data):
         folder = Path(name)
         write_inputs(folder, data)
         for job, title in JOBS.items():
-            output = run_in_slicer(
-                *(job, device.kind, folder),
-                module_paths=[ROOT / module for module in MODULES],
-                script=ROOT / "Testing/slicer/timing.py",
-            )
+            output = run_in_slicer("timing", job, device.kind, folder, module_paths=[ROOT / name for name in MODULES])
             for line in output.splitlines():
                 if line.startswith("ROW "):
                     what, *rest = json.loads(line.removeprefix("ROW "))

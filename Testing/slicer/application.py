@@ -16,14 +16,14 @@ TIMEOUT_SECONDS = 900
 needs_slicer = pytest.mark.skipif(not os.environ.get("SLICER"), reason="SLICER does not name a Slicer executable")
 
 
-def run_in_slicer(*check, module_paths=(), main_window=True, script=ROOT / "Testing/slicer/inside.py"):
-    """Run one check of a script, and return Slicer's output. Any failure, traceback or bad exit fails the test."""
+def run_in_slicer(*check, module_paths=(), main_window=True):
+    """Run one check of inside.py, and return Slicer's output. Any failure, traceback or bad exit fails the test."""
     command = [os.environ["SLICER"], "--no-splash", "--testing"]
     if not main_window:
         command.append("--no-main-window")
     if module_paths:
         command += ["--additional-module-paths", *module_paths]
-    command += ["--python-script", script, *check]
+    command += ["--python-script", Path(__file__).with_name("inside.py"), *check]
     if sys.platform == "linux" and not os.environ.get("DISPLAY"):
         command = ["xvfb-run", "--auto-servernum", "--server-args=-screen 0 1600x1000x24", *command]
 

@@ -1,7 +1,8 @@
-"""Slicer runs this file, as `inside.py selftest MODULE` or `inside.py page FILE.md`."""
+"""Slicer runs this file, as `inside.py` and then `selftest MODULE`, `page FILE.md` or `timing JOB DEVICE FOLDER`."""
 
 import importlib
 import re
+import runpy
 import sys
 import traceback
 import unittest
@@ -32,9 +33,14 @@ def page(path):
         exec(compile(block, f"{path}, block {number}", "exec"), names)
 
 
-def main(check, argument):
+def timing(job, device, folder):
+    """Time a panel for the benchmark. This folder is not on Slicer's path."""
+    runpy.run_path(str(Path(sys.argv[0]).with_name("timing.py")))["main"](job, device, Path(folder))
+
+
+def main(check, *arguments):
     try:
-        {"selftest": selftest, "page": page}[check](argument)
+        {"selftest": selftest, "page": page, "timing": timing}[check](*arguments)
     except Exception:
         traceback.print_exc()
         slicer.util.exit(1)

@@ -1,11 +1,8 @@
-"""Slicer runs this file for the panels' benchmark, as `timing.py JOB DEVICE FOLDER`."""
+"""The part of the panels' benchmark that runs inside Slicer."""
 
 import itertools
 import json
-import sys
 import time
-import traceback
-from pathlib import Path
 
 import numpy as np
 import qt
@@ -105,13 +102,3 @@ def main(job, device, folder):
     else:
         time_apply(panel)
     assert panel.status.kind != "error", panel.ui.statusLabel.text
-
-
-try:
-    main(*sys.argv[1:3], Path(sys.argv[3]))
-except Exception:
-    traceback.print_exc()
-    slicer.util.exit(1)
-else:
-    print("CHECK PASSED")
-    slicer.util.exit(0)
