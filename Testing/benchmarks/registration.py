@@ -94,13 +94,11 @@ def kernels(device, case):
 
 def scaling(device, case):
     def stage_seconds(threads):
-        result = register(case.fixed, case.moving, preset="paper", iterations=6, device=CpuDevice(threads))
+        result = register(case.fixed, case.moving, preset="paper", device=CpuDevice(threads))
         return result.report.stage_seconds["bspline"]
 
     efficiency = 100 * stage_seconds(1) / stage_seconds(device.threads) / device.threads
-    yield Row(
-        f"{LARGE}, paper", efficiency, "%", note=f"scaling from 1 to {device.threads} threads, 6 iterations a level"
-    )
+    yield Row(f"{LARGE}, paper", efficiency, "%", note=f"scaling of the B-spline stage to {device.threads} threads")
 
 
 def elastix_ms(case, threads):

@@ -101,10 +101,11 @@ def test_compiling_at_once_leaves_one_whole_file(cache_folder):
 
 
 @pytest.mark.parametrize("threads", [1, 3])
-@pytest.mark.parametrize("count", [0, 1, 50])
+@pytest.mark.parametrize("count", [0, 1, 3, 13, 50, 10_001])
 def test_cpu_pieces_cover_the_range_once_and_in_order(threads, count):
     pieces = CpuDevice(threads).run(range, count)
     assert [index for piece in pieces for index in piece] == list(range(count))
+    assert all(pieces)
 
 
 def test_an_error_on_any_cpu_thread_reaches_the_caller():

@@ -32,12 +32,13 @@ class CpuDevice(Device):
         if pieces is None:
             pieces = 1 if self.threads == 1 else PIECES_PER_THREAD * self.threads
         pieces = min(pieces, count)
+        bounds = _bounds(count, pieces, pieces > self.threads)
         results: list[Any] = [None] * pieces
         tickets = itertools.count()
 
         def work() -> None:
             while (piece := next(tickets)) < pieces:
-                results[piece] = function(count * piece // pieces, count * (piece + 1) // pieces, *args)
+                results[piece] = function(bounds[piece], bounds[piece + 1], *args)
 
         others = [_pool(self.threads - 1).submit(work) for _ in range(min(self.threads, pieces) - 1)]
         try:
@@ -49,6 +50,14 @@ class CpuDevice(Device):
         for other in started:
             other.result()
         return results
+
+
+def _bounds(count: int, pieces: int, tapered: bool) -> list[int]:
+    """Tapered pieces shrink steadily to one item, so that the threads that share them out all end together."""
+    left = range(pieces, 0, -1)
+    if tapered:
+        return [*(count - n - (count - pieces) * n * n // pieces**2 for n in left), count]
+    return [*(count - count * n // pieces for n in left), count]
 
 
 @functools.cache
