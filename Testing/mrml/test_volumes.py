@@ -125,6 +125,17 @@ def test_the_window_ignores_nan_and_outliers():
     assert images.sample_window(np.full(9, np.nan)) == (0, 1)
 
 
+@pytest.mark.parametrize("spoiler", [None, np.inf, 1e9])
+def test_an_automatic_window_is_shared_unless_it_is_spoilt(spoiler):
+    array = np.random.default_rng(0).normal(500, 20, (20, 50, 50)).astype(np.float32)
+    array[0, 0, 0] = spoiler or 500
+    node = scenes.volume_node(array)
+    node.CreateDefaultDisplayNodes()
+    node.GetDisplayNode().Modified()
+    shown = node.GetDisplayNode().GetWindowLevelMin(), node.GetDisplayNode().GetWindowLevelMax()
+    assert images.window_of(node) == (images.sample_window(array) if spoiler else shown)
+
+
 def overlapping_segments(scene, matrix):
     node, boxes = scene.AddNewNodeByClass("vtkMRMLSegmentationNode", "Organs"), {}
     for name, box in {"liver": np.s_[1:4, 2:6, 3:9], "lesion": np.s_[2:6, 4:9, 5:7]}.items():

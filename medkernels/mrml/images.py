@@ -80,11 +80,17 @@ def set_window(node: Any, window: tuple[float, float]) -> None:
 
 
 def window_of(node: Any) -> tuple[float, float]:
-    """The range that `node` is displayed with, or a sensible one if it has never been displayed."""
+    """The range that `node` is displayed with, or a sensible one if it has none."""
     display = node.GetDisplayNode()
-    if display is None or not display.IsA("vtkMRMLScalarVolumeDisplayNode") or display.GetAutoWindowLevel():
+    if display is None or not display.IsA("vtkMRMLScalarVolumeDisplayNode"):
         return sample_window(voxels(node.GetImageData()))
-    return display.GetWindowLevelMin(), display.GetWindowLevelMax()
+    shown = display.GetWindowLevelMin(), display.GetWindowLevelMax()
+    if not display.GetAutoWindowLevel():
+        return shown
+    # Slicer's automatic window can be out of date, and one infinite or huge voxel spoils it.
+    low, high = sample_window(voxels(node.GetImageData()))
+    slack = (high - low) / 10
+    return shown if shown[0] <= low + slack and shown[1] >= high - slack else (low, high)
 
 
 def sample_window(array: np.ndarray) -> tuple[float, float]:
