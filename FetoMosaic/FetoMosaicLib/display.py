@@ -66,9 +66,9 @@ class GrowingMap:
         self._canvasFromMap = np.eye(3)
         self._shownImage: Any = None
 
+    @drawing.held()
     def draw(self, update: Update, mapNode: Any = None, videoNode: Any = None) -> None:
         """Without nodes of the user's, helpers show the map and the frame."""
-        drawing.hold()
         mapNode = mapNode or helper_node(VECTOR_VOLUME, DRAFT_MAP)
         patch = update.patch
         hasGrown = patch is not None and (self._canvas is None or self._canvas.shape[:2] != patch.canvas_shape)

@@ -32,8 +32,10 @@ def showPair(fixed: Any, moving: Any, warped: Any, jacobian: Any, transform: Any
     magenta = color_ramp("NonRigidMIReg fixed colours", (BLACK, FIXED_COLOR))
     green = color_ramp("NonRigidMIReg moving colours", (BLACK, MOVING_COLOR))
     redAndBlue = color_ramp("NonRigidMIReg Jacobian colours", JACOBIAN_COLORS)
+    yield
     fixedTwin = tinted("NonRigidMIReg fixed", fixed, magenta)
     movingTwin = tinted("NonRigidMIReg moving", moving, green, ignoring=(transform,))
+    yield
     warpedTwin = tinted("NonRigidMIReg warped", warped, green)
     jacobianTwin = tinted("NonRigidMIReg Jacobian", jacobian, redAndBlue, JACOBIAN_WINDOW)
     yield
@@ -82,10 +84,11 @@ def _showGrid(transform: Any, volume: Any) -> None:
     display.SetEditorVisibility(False)
     display.SetVisibility2D(True)
     display.SetVisibility3D(False)
-    display.SetVisibility(True)
+    display.SetVisibility(False)
     display.SetAndObserveColorNodeID(_gridColor().GetID())
     transform.CreateDefaultDisplayNodes()
     transform.AddAndObserveDisplayNodeID(slicer.mrmlScene.AddNode(display).GetID())
+    display.SetVisibility(True)  # last, since each event of attaching would compute a visible grid again
 
 
 def _gridColor() -> Any:

@@ -1,5 +1,6 @@
 """The line that names the device, and the prompt that installs what is missing."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -86,5 +87,15 @@ def _probe(choice: str) -> Machine:
         device: Any = select_device(choice)
     except MedKernelsError as error:
         device = error
-    wants_gpu = choice != "cpu" and getattr(device, "kind", None) != "cuda"
-    return Machine(str(device), packages.missing_for_cpu(), packages.missing_for_gpu() if wants_gpu else [])
+    kind, missing = getattr(device, "kind", None), packages.missing_for_cpu()
+    if kind == "cpu" and not missing:
+        _load_numba()
+    return Machine(str(device), missing, packages.missing_for_gpu() if choice != "cpu" and kind != "cuda" else [])
+
+
+@functools.cache
+def _load_numba() -> None:
+    """While the user chooses inputs. It takes a second, and would stall the first run just as that opens its views."""
+    import numba
+
+    numba.njit(lambda: None)()

@@ -220,8 +220,8 @@ class Panel(ScriptedLoadableModuleWidget, VTKObservationMixin):
 
         def show() -> None:
             if self.views.is_shown and self.parameterNode is not None and self.runner.task is None:
-                drawing.hold()
-                list(self.showInViews(fit=False) or ())
+                with drawing.held():
+                    list(self.showInViews(fit=False) or ())
 
         qt.QTimer.singleShot(0, show)
 
@@ -256,9 +256,10 @@ class Panel(ScriptedLoadableModuleWidget, VTKObservationMixin):
             self.cancel()
 
     def _openViews(self, task: weakref.ref[Task], steps: Iterator[None]) -> None:
-        isWorking = self.runner.task is not None and self.runner.task is task() and not self.runner.is_writing
-        drawing.hold()
-        self.isOpeningViews = isWorking and next(steps, "done") is None
+        self.isOpeningViews = self.runner.task is not None and self.runner.task is task() and not self.runner.is_writing
+        if self.isOpeningViews:
+            with drawing.held():
+                self.isOpeningViews = next(steps, "done") is None
         if self.isOpeningViews:
             qt.QTimer.singleShot(0, functools.partial(self._openViews, task, steps))
 

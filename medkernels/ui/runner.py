@@ -193,10 +193,10 @@ class Runner:
             if job.steps is None:
                 job.report(now)
                 return
-            drawing.hold()
-            for must_redraw in job.steps:
-                if must_redraw or job.cancelled or time.perf_counter() - now > TURN_SECONDS:
-                    return
+            with drawing.held():
+                for must_redraw in job.steps:
+                    if must_redraw or job.cancelled or time.perf_counter() - now > TURN_SECONDS:
+                        return
         except Exception as error:
             job.on_error(error)
         if self._job is job:

@@ -142,12 +142,17 @@ class PanelTest(ScriptedLoadableModuleTest):
             return
         self.chooseInputs()
         self.press(self.ui.applyButton)
-        drawn = time.perf_counter() + DRAWING_SECONDS
-        self.waitUntil(lambda: time.perf_counter() > drawn)
-        widget = slicer.app.layoutManager().viewWidget(self.panel.views.view(self.outputView[0]))
-        picture = widget.sliceView().grab().toImage()
+        view = self._drawnView()
+        self.assertTrue(view.isVisible())
+        picture = view.grab().toImage()
         across = {picture.pixel(x, picture.height() // 2) for x in range(picture.width())}
         self.assertGreater(len(across), 1, "the view is blank")
+
+    def test_viewsThatWereLeftHalfOpenStillAppear(self) -> None:
+        if self.hasWindow:
+            self.panel.views.leave()
+            next(step for step in self.panel.views.show() if self.panel.views.is_shown)
+            self.assertTrue(self._drawnView().isVisible())
 
     def test_cancelKeepsTheEarlierOutput(self) -> None:
         self.chooseInputs()
@@ -227,6 +232,11 @@ class PanelTest(ScriptedLoadableModuleTest):
             # What was saved must be fit to draw before the panel has made its helper nodes again.
             slicer.util.forceRenderAllViews()
         self.waitUntilIdle()
+
+    def _drawnView(self) -> Any:
+        drawn = time.perf_counter() + DRAWING_SECONDS
+        self.waitUntil(lambda: time.perf_counter() > drawn)
+        return slicer.app.layoutManager().viewWidget(self.panel.views.view(self.outputView[0])).sliceView()
 
     def _takePanel(self) -> None:
         self.panel = slicer.util.getModuleWidget(self.moduleName)

@@ -1,5 +1,6 @@
 """Each module's own layout of labelled views, which leaves the standard views as the user set them."""
 
+import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 from xml.sax.saxutils import escape
@@ -10,6 +11,7 @@ import slicer
 from medkernels.mrml import geometry
 from medkernels.mrml.images import has_voxels, set_window, window_of
 from medkernels.mrml.nodes import SCALAR_VOLUME, find_helper, helper_node, remove_helper
+from medkernels.ui import drawing
 
 PLOT = "Plot"
 HEADER_COLOR = "#8fb3c9"
@@ -48,7 +50,7 @@ class Layout:
         node.AddLayoutDescription(self.number, f'<layout type="vertical" split="true">{body}</layout>')
 
     def show(self) -> Iterator[None]:
-        """Switch to this layout, one view at a time since each takes Slicer a while to make."""
+        """Switch to this layout, one view at a time since each takes Slicer a while to make, and to draw first."""
         self.register()
         for row in self._rows:
             for key, label in row.items():
@@ -59,7 +61,12 @@ class Layout:
             manager = slicer.app.layoutManager()
             if manager.layout < slicer.vtkMRMLLayoutNode.SlicerLayoutCustomView:
                 Layout.users_own = manager.layout
+            for key in itertools.chain(*self._rows):
+                widget = manager.viewWidget(self.view(key))
+                drawing.veil(widget.plotView() if key == PLOT else widget.sliceView())
             manager.setLayout(self.number)
+            yield
+        while drawing.unveil_one():
             yield
 
     def leave(self) -> None:
