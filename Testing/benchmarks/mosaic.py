@@ -1,4 +1,4 @@
-"""Time a frame, host frame in to mosaic updated, beside the paper's pipeline in OpenCV; and accuracy.
+"""Time a frame, host frame in to mosaic updated, beside the paper's pipeline in OpenCV.
 
 `python -m Testing.benchmarks.mosaic FRAMES` shows whether time and memory stay flat over a long video.
 """
@@ -17,7 +17,7 @@ from medkernels.mosaic.phantom import PhantomVideo, phantom_video
 from Testing.benchmarks.features import FRAMES, TRIALS, frames
 from Testing.benchmarks.timing import Row, host_ms
 from Testing.features.scenes import Bench
-from Testing.mosaic.recorded import correlation, in_vivo, read_rgb
+from Testing.mosaic.recorded import in_vivo, read_rgb
 
 SIZE = 470
 
@@ -26,17 +26,9 @@ def run(device, data):
     for shape, count in FRAMES.items():
         yield from paper_speed(device, shape, count)
     video = phantom_video(600, SIZE, turns=2.5, picture=read_rgb(data / "fetoscopy/placenta.png") if data else None)
-    rendered = list(render(video))
-    result = yield from default_speed(device, "spiral", rendered)
-    chained = timed_run(Mosaicker(device=device, preset="paper"), rendered)[1]
-    for by, each in (("MedKernels", result), ("preset paper", chained)):
-        errors = video.errors(each.maps[0].poses)
-        note = f"worst {np.nanmax(errors):.2f} px, {np.isfinite(errors).mean():.0%} placed"
-        yield Row("Spiral, mean error", np.nanmean(errors), "px", by, note)
+    yield from default_speed(device, "spiral", list(render(video)))
     if data:
-        recording, mask = in_vivo(data)
-        result = yield from default_speed(device, "in vivo", recording)
-        yield Row("In vivo, correlation of frames five apart", correlation(recording, mask, result.maps[0].poses), "")
+        yield from default_speed(device, "in vivo", in_vivo(data)[0])
 
 
 def render(video):
@@ -56,20 +48,21 @@ def add_ms(mosaicker, frame):
 
 
 def timed_run(mosaicker, video):
-    return np.array([add_ms(mosaicker, frame) for frame in video]), mosaicker.finish()
+    times = np.array([add_ms(mosaicker, frame) for frame in video])
+    mosaicker.finish()
+    return times
 
 
 def default_speed(device, name, video):
     mosaicker = Mosaicker(device=device)
     timed_run(mosaicker, [*video[:40], video[0][::-1], video[0]])
     mosaicker.reset()
-    times, result = timed_run(mosaicker, video)
+    times = timed_run(mosaicker, video)
     work = f"Defaults, {SIZE}x{SIZE}, {name}"
     yield Row(f"{work}, median", np.median(times), note=f"the first frame takes {times[0]:.0f} ms")
     yield Row(f"{work}, 99th percentile", np.percentile(times[1:], 99), note=f"worst {times[1:].max():.1f} ms")
     yield Row(f"{work}, rate", 1000 / times.mean(), "frames/s")
     yield Row(f"{work}, final adjustment and redraw", host_ms(mosaicker.finish, repeats=3, warm_ups=0))
-    return result
 
 
 def paper_speed(device, shape, count):

@@ -52,8 +52,7 @@ def measured(name, case, device, repeats, preset="default"):
     if preset == "paper":
         steps = sum(step.stage == "bspline" and step.iteration > 0 for step in report.history)
         yield Row(work, 1000 * report.stage_seconds["bspline"], note=f"the B-spline stage, {steps} iterations")
-    unit = "Dice" if isinstance(case.fixed_truth, Volume) else "mm"
-    yield Row(work, case.score(results[0]), unit, note=f"smallest Jacobian {report.smallest_jacobian:.2f}")
+    yield Row(work, case.score(results[0]), case.unit, note=f"smallest Jacobian {report.smallest_jacobian:.2f}")
 
 
 def on_gpu(device, case):

@@ -21,9 +21,13 @@ class Case:
     fixed_truth: np.ndarray | Volume
     moving_truth: np.ndarray | Volume
 
+    @property
+    def unit(self):
+        return "Dice" if isinstance(self.fixed_truth, Volume) else "mm"
+
     def score(self, result):
         """The mean landmark error in millimetres, or the mean Dice of labels 1 to 3."""
-        if isinstance(self.fixed_truth, Volume):
+        if self.unit == "Dice":
             a, b = self.fixed_truth.array, result.warp_labels(self.moving_truth).array
             return np.mean([2 * np.sum((a == v) & (b == v)) / (np.sum(a == v) + np.sum(b == v)) for v in (1, 2, 3)])
         return np.linalg.norm(result.transform.map_points(self.fixed_truth) - self.moving_truth, axis=1).mean()
@@ -131,6 +135,15 @@ def slid(case, shift):
 def without_dome(case):
     """Only the body wall and the vessels are left to go by."""
     return cropped(cropped(case, 1, (0.35, 0.7), (0.35, 0.7)), 2, (0, 0.7), (0, 0.7))
+
+
+def strip(case, seed):
+    """A noisy band of 30 to 50% of a liver's height, below the dome. Odd seeds swap the images."""
+    rng = np.random.default_rng(seed)
+    start = rng.uniform(0.25, 0.42)
+    band, slices = (start, start + rng.uniform(0.3, 0.5)), (rng.uniform(0, 0.15), rng.uniform(0.7, 1))
+    case = noisy(cropped(cropped(case, 1, band, band), 2, slices, slices), rng.uniform(0, 6))
+    return swapped(case) if seed % 2 else case
 
 
 def recoloured(case, function):

@@ -14,6 +14,7 @@ from medkernels.mosaic.shots import Shot, hue_change, median_colour
 CALM_FRAMES = 4
 # Shares of the view that change colour: within so many frames, and from one frame to the next.
 RESTLESS, ABRUPT = 0.03, 0.3
+_UNSEEN = Intruder(0.0, np.full((CELLS * CELLS, 3), np.nan))  # one that may be there, but has no known place
 
 
 class Cover:
@@ -31,7 +32,7 @@ class Cover:
     def suspect(self) -> Intruder | None:
         """What may be in the last shot, though no keyframe shows it."""
         has_gone = self._left_at_once or self.calm_frames >= CALM_FRAMES
-        return self.lingering or (None if has_gone else Intruder(0.0, np.full_like(self._last.log_colours, np.nan)))
+        return self.lingering or (None if has_gone else _UNSEEN)
 
     def sight(self, intruder: Intruder | None) -> None:
         """Note what a keyframe shows to be in the last shot."""
