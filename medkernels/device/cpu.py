@@ -32,6 +32,8 @@ class CpuDevice(Device):
         if pieces is None:
             pieces = 1 if self.threads == 1 else PIECES_PER_THREAD * self.threads
         pieces = min(pieces, count)
+        if pieces == 1:
+            return [function(0, count, *args)]
         bounds = _bounds(count, pieces, pieces > self.threads)
         results: list[Any] = [None] * pieces
         tickets = itertools.count()

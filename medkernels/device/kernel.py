@@ -18,27 +18,37 @@ class Kernel:
 
     def __init__(self, name: str, handle: Any, parameters: list[tuple[str, str]]) -> None:
         self.name, self.handle, self._parameters = name, handle, parameters
+        self._pointers = [index for index, (code, _) in enumerate(parameters) if code == POINTER]
+        self._structs = [index for index, (code, _) in enumerate(parameters) if code == STRUCT]
+        self._layouts: dict[tuple[Any, ...], struct.Struct] = {}
 
     def pack(self, args: Sequence[Any]) -> bytes:
         """The arguments, each converted to the type in the kernel's source and laid out as C does."""
         if len(args) != len(self._parameters):
             raise TypeError(f"{self.name} takes {len(self._parameters)} arguments, not {len(args)}")
-        layout, values = "@", []
-        for (code, type_name), value in zip(self._parameters, args, strict=True):
-            if code == POINTER:
-                value = 0 if value is None else address(value)
-            elif code == STRUCT:
-                if not isinstance(value, np.ndarray | np.generic):
-                    raise TypeError(f"{self.name} needs a NumPy array or record for its {type_name}")
-                alignment = _VECTOR_ALIGNMENT.get(type_name) or _alignment(value.dtype)
-                code = f"{-struct.calcsize(layout) % alignment}x{value.nbytes}s{-value.nbytes % alignment}x"
-                value = value.tobytes()
-            layout += code
-            values.append(value)
+        values = list(args)
+        kinds: tuple[Any, ...] = ()
+        for index in self._pointers:
+            values[index] = 0 if args[index] is None else address(args[index])
+        for index in self._structs:
+            if not isinstance(value := args[index], (np.ndarray, np.generic)):
+                raise TypeError(f"{self.name} needs a NumPy array or record for its {self._parameters[index][1]}")
+            values[index], kinds = value.tobytes(), (*kinds, value.dtype, value.size)
+        if kinds not in self._layouts:
+            self._layouts[kinds] = self._layout(args)
         try:
-            return struct.pack(layout, *values)
+            return self._layouts[kinds].pack(*values)
         except struct.error as error:
             raise TypeError(f"an argument does not fit its type in {self.name}: {error}") from None
+
+    def _layout(self, args: Sequence[Any]) -> struct.Struct:
+        layout = "@"
+        for (code, type_name), value in zip(self._parameters, args, strict=True):
+            if code == STRUCT:
+                alignment = _VECTOR_ALIGNMENT.get(type_name) or _alignment(value.dtype)
+                code = f"{-struct.calcsize(layout) % alignment}x{value.nbytes}s{-value.nbytes % alignment}x"
+            layout += code
+        return struct.Struct(layout)
 
 
 def _alignment(dtype: np.dtype) -> int:

@@ -92,7 +92,7 @@ def is_pinned(array: np.ndarray) -> bool:
 
 
 def as_shape(shape: Shape) -> tuple[int, ...]:
-    return (int(shape),) if isinstance(shape, int | np.integer) else tuple(map(int, shape))
+    return (int(shape),) if isinstance(shape, (int, np.integer)) else tuple(map(int, shape))
 
 
 class DeviceArray:

@@ -214,8 +214,8 @@ class Stream:
 
 
 def _dim3(shape: Shape) -> Dim3:
-    x, y, z = (*as_shape(shape), 1, 1)[:3]
-    return x, y, z
+    x, y, z = (*shape, 1, 1)[:3] if isinstance(shape, tuple) else (shape, 1, 1)
+    return int(x), int(y), int(z)
 
 
 def _check_alike(target: DeviceArray | np.ndarray, source: DeviceArray | np.ndarray) -> None:
