@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -32,6 +33,10 @@ def _settings(parameters: MosaicParameters) -> SiftSettings:
 class Features:
     points: FeatureSet
     view_from_points: np.ndarray
+
+    @cached_property
+    def points_from_view(self) -> np.ndarray:
+        return np.linalg.inv(self.view_from_points)
 
 
 class Detector:
@@ -77,7 +82,7 @@ def view_matrix(estimate: Estimate, source: Features, target: Features, min_inli
     """An estimate in view coordinates, if it has the support and is one that a camera could give."""
     if estimate.matrix is None or estimate.inliers < min_inliers:
         return None
-    matrix = target.view_from_points @ estimate.matrix @ np.linalg.inv(source.view_from_points)
+    matrix = target.view_from_points @ estimate.matrix @ source.points_from_view
     return matrix / matrix[2, 2] if is_plausible(matrix, MAX_ZOOM) else None
 
 

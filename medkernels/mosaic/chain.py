@@ -1,8 +1,12 @@
 """The paper's way of tracking: match each frame's SIFT features to the last, and multiply the fits together."""
 
+import functools
+from collections.abc import Callable
+
 import numpy as np
 
 from medkernels.mosaic.capture import Detector, Features, matcher_for, view_matrix
+from medkernels.mosaic.features import Estimate
 from medkernels.mosaic.graph import MAX_MAP_ZOOM
 from medkernels.mosaic.homography import is_plausible, normalised
 from medkernels.mosaic.maps import Maps, Placement, Tracker
@@ -24,6 +28,7 @@ class ChainTracker(Tracker):
         self._gains = operations.upload(np.ones((CELLS, CELLS, 4), np.float32))
         self._detector: Detector | None = None
         self._previous: Features | None = None
+        self._matching: tuple[Features, Features, Callable[[], None]] | None = None
         self._map, self._pose, self._length = -1, np.eye(3), 0
         self._failures = 0
 
@@ -37,8 +42,7 @@ class ChainTracker(Tracker):
         pyramid = self._operations.condition(picture, optics)[0] if self._parameters.conditioning else None
         features = self._detector.detect(picture, pyramid)
         previous = self._previous or features
-        self._matcher.enqueue(features.points, previous.points)
-        estimate = self._matcher.result()
+        estimate = self._match(features, previous)
         step = view_matrix(estimate, features, previous, MIN_INLIERS) if self._previous else None
 
         status, confidence = Status.RELOCALISED if self._failures else Status.TRACKED, 1.0
@@ -59,6 +63,14 @@ class ChainTracker(Tracker):
 
     def finish(self, progress: Progress) -> tuple[dict[int, np.ndarray], dict[int, int]]:
         return dict.fromkeys(self._maps.canvases, np.eye(3)), {number: number for number in self._maps.canvases}
+
+    def _match(self, source: Features, target: Features) -> Estimate:
+        """The detector refills the same two sets for every frame, so their matching is recorded once."""
+        if self._matching is None or self._matching[0] is not source or self._matching[1] is not target:
+            enqueue = functools.partial(self._matcher.enqueue, source.points, target.points)
+            self._matching = source, target, self._operations.repeatable(enqueue)
+        self._matching[2]()
+        return self._matcher.result()
 
     def _fail(self, status: Status) -> Placement:
         self._failures += 1
