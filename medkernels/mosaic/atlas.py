@@ -1,5 +1,6 @@
 """Keeps the keyframe graph within its limits, and has it revised in the background."""
 
+import threading
 from concurrent.futures import Future, ThreadPoolExecutor
 
 import numpy as np
@@ -14,12 +15,13 @@ from medkernels.mosaic.maps import Maps
 from medkernels.mosaic.operations import Operations
 from medkernels.mosaic.parameters import MAX_KEYFRAME_BYTES, MosaicParameters
 from medkernels.mosaic.shots import Shot
-from medkernels.mosaic.upkeep import Revision, Round, Upkeep
+from medkernels.mosaic.upkeep import DRAWING, Revision, Round, Upkeep
 from medkernels.progress import Progress, silent
 
 TRIAL = -1  # the map of keyframes that have yet to show that they are worth a canvas
 DUPLICATE = 0.35  # of the keyframe spacing: of two linked keyframes this close, the newer stands for both
 ROUND_FRAMES = 25  # a round of upkeep is given this many frames, and three more for every two keyframes
+PAUSE_SECONDS = 0.002  # between a round's steps: about one frame on a GPU
 
 
 class Atlas:
@@ -31,6 +33,7 @@ class Atlas:
         self._upkeep = Upkeep(device, parameters)
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="medkernels-mosaic")
         self._running: Future[Revision] | None = None
+        self._awaited = threading.Event()
         self._frames_left = 0
         self._created = 0
         self._fresh: list[int] = []
@@ -96,12 +99,13 @@ class Atlas:
         self.collect()
         self._prune(in_use)
         if self._stale - {TRIAL} and len(self.graph.keyframes) > 1:
-            self._running = self._thread.submit(self._upkeep.run, self._round(final=False), silent)
+            self._running = self._thread.submit(self._upkeep.run, self._round(final=False), self._pace)
             self._frames_left = ROUND_FRAMES + 3 * len(self.graph.keyframes) // 2
             self._mark_done()
 
     def collect(self, progress: Progress = silent) -> None:
         """Wait for the round that is running, if any, and apply it."""
+        self._awaited.set()
         while self._running is not None:
             try:
                 self._running.exception(timeout=0.2)
@@ -110,6 +114,7 @@ class Atlas:
             else:
                 running, self._running = self._running, None
                 self._apply(running.result())
+        self._awaited.clear()
 
     def finish(self, progress: Progress) -> None:
         self.collect(progress)
@@ -117,6 +122,11 @@ class Atlas:
             revision = self._upkeep.run(self._round(final=True), progress)
             self._mark_done()
             self._apply(revision)
+
+    def _pace(self, fraction: float, message: str) -> None:
+        """A round's progress callback. Frames share Python's lock with it, so none should meet many of its steps."""
+        if message != DRAWING:
+            self._awaited.wait(PAUSE_SECONDS)
 
     def _round(self, final: bool) -> Round:
         self._operations.wait()  # the round reads this queue's keyframes, and reuses the memory of old canvases

@@ -19,6 +19,7 @@ from medkernels.progress import Progress, span
 
 VISIBLE_SHIFT = 0.006  # in map units, about a pixel and a half: smaller changes do not call for a redraw
 VISIBLE_GAIN = 0.03
+DRAWING = "Drawing the mosaic"
 _PROBES = cell_centres(2)
 
 
@@ -92,5 +93,5 @@ class Upkeep:
             canvas.make_room(self._operations, outlines.reshape(-1, 2))
         gains = self._operations.upload(gain_grid(np.array([lighting.of(key) for key in keys])))
         for index, (key, shot) in enumerate(shots.items()):
-            progress(index / len(keys), "Drawing the mosaic")
+            progress(index / len(keys), DRAWING)
             canvases[graph.maps[key]].paint(self._operations, graph.poses[key], shot.picture, shot.optics, gains[index])
