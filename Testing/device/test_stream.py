@@ -98,6 +98,7 @@ def test_a_graph_runs_only_when_called_and_keeps_its_arrays(stream, kernels):
 @pytest.mark.parametrize("nbytes", [0, 1, staging.DIRECT_BYTES + 1, 4 << 20, (12 << 20) + 5])
 def test_copies_of_any_size_come_back(stream, nbytes, monkeypatch):
     monkeypatch.setattr(staging, "BUFFER_BYTES", 4 << 20)
+    monkeypatch.setattr(staging, "THREAD_BYTES", 1 << 20)
     values = np.frombuffer(np.random.default_rng(nbytes).bytes(nbytes), np.uint8)
     np.testing.assert_array_equal(stream.download(stream.upload(values)), values)
 

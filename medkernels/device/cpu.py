@@ -27,14 +27,17 @@ class CpuDevice(Device):
             raise InputError(f"the number of threads must be at least 1, not {self.threads}")
         self.name = f"CPU ({self.threads} thread{'s' * (self.threads > 1)})"
 
-    def run(self, function: Callable[..., T], count: int, *args: Any, pieces: int | None = None) -> list[T]:
+    def run(
+        self, function: Callable[..., T], count: int, *args: Any, pieces: int | None = None, threads: int | None = None
+    ) -> list[T]:
         """Call `function(start, stop, *args)` over pieces of `range(count)`, and return the results in order."""
+        threads = min(threads or self.threads, self.threads)
         if pieces is None:
-            pieces = 1 if self.threads == 1 else PIECES_PER_THREAD * self.threads
+            pieces = 1 if threads == 1 else PIECES_PER_THREAD * threads
         pieces = min(pieces, count)
         if pieces == 1:
             return [function(0, count, *args)]
-        bounds = _bounds(count, pieces, pieces > self.threads)
+        bounds = _bounds(count, pieces, pieces > threads)
         results: list[Any] = [None] * pieces
         tickets = itertools.count()
 
@@ -42,7 +45,7 @@ class CpuDevice(Device):
             while (piece := next(tickets)) < pieces:
                 results[piece] = function(bounds[piece], bounds[piece + 1], *args)
 
-        others = [_pool(self.threads - 1).submit(work) for _ in range(min(self.threads, pieces) - 1)]
+        others = [_pool(self.threads - 1).submit(work) for _ in range(min(threads, pieces) - 1)]
         try:
             work()
         finally:

@@ -12,7 +12,7 @@ from medkernels.device.memory import Pool, pinned_array
 
 BUFFER_BYTES = 64 << 20  # few rounds, since waking the threads costs as much as copying 10 MB
 DIRECT_BYTES = 64 << 10  # the driver is quicker up to here
-PIECE_BYTES = 1 << 20  # the least that is worth a thread
+THREAD_BYTES = 2_500_000  # the least that is worth waking another thread for
 
 
 class Staging:
@@ -63,13 +63,16 @@ class Staging:
         self._buffers.reverse()
         buffer, moved = self._buffers[0]
         if len(buffer) < nbytes:
-            self._driver.synchronize(
-                self._stream
-            )  # this block, and the next one's last owner, may have copies in flight
+            # This block, and the next one's last owner, may have copies in flight.
+            self._driver.synchronize(self._stream)
             size = 1 << (nbytes - 1).bit_length()
             self._buffers[0] = pinned_array(self._pinned.take(size), (size,), buffer.dtype), moved
         return self._buffers[0]
 
     def _host_copy(self, target: np.ndarray, source: np.ndarray) -> None:
-        pieces = max(1, min(len(source) // PIECE_BYTES, self._cpu.threads))
-        self._cpu.run(lambda start, stop: np.copyto(target[start:stop], source[start:stop]), len(source), pieces=pieces)
+        def copy(start: int, stop: int) -> None:
+            np.copyto(target[start:stop], source[start:stop])
+
+        # Spare pieces let this thread take over the share of one that wakes late.
+        threads = min(1 + len(source) // THREAD_BYTES, self._cpu.threads)
+        self._cpu.run(copy, len(source), pieces=2 * threads if threads > 1 else 1, threads=threads)

@@ -122,9 +122,8 @@ def _circle(points: np.ndarray, shape: tuple[int, int]) -> tuple[float, float, f
     inliers = votes[votes.sum(axis=1).argmax()]
     solution = np.linalg.lstsq(design[inliers], squares[inliers])[0]
     (inliers,), (radius,) = fitting(solution[None])
-    if inliers.sum() < max(MIN_RIM_POINTS, 0.45 * len(points)) or not 0.15 * min(shape) < radius < 0.55 * np.hypot(
-        *shape
-    ):
+    is_likely_size = 0.15 * min(shape) < radius < 0.55 * np.hypot(*shape)
+    if inliers.sum() < max(MIN_RIM_POINTS, 0.45 * len(points)) or not is_likely_size:
         return None
     if np.hypot(*(points[inliers].mean(axis=0) - solution[:2])) > 0.7 * radius:
         return None
