@@ -73,6 +73,6 @@ class Staging:
         def copy(start: int, stop: int) -> None:
             np.copyto(target[start:stop], source[start:stop])
 
-        # Spare pieces let this thread take over the share of one that wakes late.
+        # In a short copy, spare pieces let this thread take over the share of one that wakes late.
         threads = min(1 + len(source) // THREAD_BYTES, self._cpu.threads)
-        self._cpu.run(copy, len(source), pieces=2 * threads if threads > 1 else 1, threads=threads)
+        self._cpu.run(copy, len(source), pieces=threads * (2 if 1 < threads <= 4 else 1), threads=threads)
