@@ -2,13 +2,14 @@
 
 import functools
 import importlib.util
+import time
 from unittest import mock
 
 import numpy as np
 
 from medkernels import RegistrationParameters, Volume, register
 from medkernels.device import CpuDevice
-from medkernels.registration import pyramid
+from medkernels.registration import cpu, pyramid
 from medkernels.registration.backend import opened
 from medkernels.registration.images import prepare
 from medkernels.registration.lattice import Lattice
@@ -92,12 +93,23 @@ def kernels(device, case):
 
 
 def scaling(device, case):
-    def stage_seconds(threads):
-        result = register(case.fixed, case.moving, preset="paper", device=CpuDevice(threads))
-        return result.report.stage_seconds["bspline"]
+    """Of the B-spline stage. The ceiling counts only the time inside kernels, so it is what the cores give together."""
 
-    efficiency = 100 * stage_seconds(1) / stage_seconds(device.threads) / device.threads
-    yield Row(f"{LARGE}, paper", efficiency, "%", note=f"scaling of the B-spline stage to {device.threads} threads")
+    def seconds(threads):
+        inside, piece = [], cpu._shifted
+
+        def timed(*arguments):
+            start, result = time.perf_counter(), piece(*arguments)
+            inside.append(time.perf_counter() - start)
+            return result
+
+        with mock.patch.object(cpu, "_shifted", timed):
+            result = register(case.fixed, case.moving, preset="paper", device=CpuDevice(threads))
+        return np.array([threads * result.report.stage_seconds["bspline"], sum(inside)])
+
+    work = f"{LARGE}, paper, scaling from 1 to {device.threads} threads"
+    for by, share in zip(("MedKernels", "ceiling"), seconds(1) / seconds(device.threads), strict=True):
+        yield Row(work, 100 * share, "%", by)
 
 
 def elastix_ms(case, threads):

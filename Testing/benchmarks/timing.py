@@ -7,7 +7,7 @@ import time
 
 @dataclasses.dataclass(frozen=True)
 class Row:
-    """One measurement. `by` is "MedKernels", a peer's name, or "floor"."""
+    """One measurement. `by` is "MedKernels", a peer's name, "floor" or "ceiling"."""
 
     work: str
     value: float
