@@ -44,7 +44,8 @@ class Lighting:
         there = sample_cells(self.of(keyframe)[:, 1:2], transform(matrix, CELL_CENTRES))
         correction = self.common.copy()
         correction[:, :3] += (1 - EXPOSURE_LEAK) * median_colour(there - changes[:, 1:2] - self.common[:, 1:2])
-        correction[:, 3] = _claims(is_foreign(shot.hues, changes, FOREIGN_HUE))
+        if (hue_change(changes) > FOREIGN_HUE).any():  # seldom, and a frame's time goes to such small arrays
+            correction[:, 3] = _claims(is_foreign(shot.hues, changes, FOREIGN_HUE))
         return correction
 
 

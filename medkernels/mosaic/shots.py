@@ -22,8 +22,12 @@ class Shot:
     @property
     def is_blank(self) -> bool:
         """Dark, or of one colour."""
-        brightness = np.expm1(self.log_colours[np.isfinite(self.log_colours[:, 0])].max(axis=1))
-        return len(brightness) < 2 or brightness.max() < 8 or brightness.std() < 0.5
+        red, green, blue = self.log_colours.T
+        brightness = np.expm1(np.maximum(np.maximum(red, green), blue)[np.isfinite(red)])
+        if len(brightness) < 2 or brightness.max() < 8:
+            return True
+        brightness -= brightness.sum() / len(brightness)
+        return bool(brightness @ brightness < 0.25 * len(brightness))
 
     @cached_property
     def hues(self) -> np.ndarray:
@@ -36,7 +40,8 @@ class Shot:
 
 
 def median_colour(cells: np.ndarray) -> np.ndarray:
-    known = np.sort(cells[np.isfinite(cells[:, 0])], axis=0)
+    known = cells.compress(np.isfinite(cells[:, 0]), axis=0)
+    known.sort(axis=0)
     return known[len(known) // 2] if len(known) else np.zeros(cells.shape[1])
 
 
