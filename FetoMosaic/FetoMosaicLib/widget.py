@@ -161,9 +161,12 @@ class FetoMosaicWidget(Panel):
         )
 
     def onProgress(self, fraction: float, message: str) -> None:
+        from medkernels.device.activity import compiling
+
         task = self.runner.task
         isLive = isinstance(task, LiveTask)
-        growingMap = None if self.isOpeningViews else self._growingMap
+        # A compiler runs Python all the time, and would hold up each step of the drawing.
+        growingMap = None if self.isOpeningViews or compiling() else self._growingMap
         if isinstance(task, MosaicTask) and growingMap and (update := task.session.takeUpdate()):
             nodes = (task.outputs.node("mosaic"), self._source()) if isLive else ()
             growingMap.draw(update, *nodes)
