@@ -23,6 +23,8 @@ from medkernels.ui import drawing
 LEND_SECONDS = 0.01
 # The wait grows to this for a live task that is behind, which would otherwise starve while the views keep redrawing.
 CATCH_UP_SECONDS = 0.08
+# But it ends this long after the one before, so as not to lengthen a turn that was slow already.
+LONGEST_TURN_SECONDS = 0.14
 # Outputs are written in turns of this long, between which the window is redrawn.
 TURN_SECONDS = 0.03
 # Progress is reported at most and at least this often. In between, it waits until drawing is within the task's share.
@@ -179,11 +181,12 @@ class Runner:
         job, now = self._job, time.perf_counter()
         if job is not None:
             job.held_seconds += now - self._lent_until
+        deadline = min(now + CATCH_UP_SECONDS, self._lent_until + LONGEST_TURN_SECONDS)
         while True:
             with contextlib.suppress(queue.Empty):
                 self._calls.get(timeout=LEND_SECONDS)()
                 break
-            if job is None or not job.task.is_behind() or time.perf_counter() - now > CATCH_UP_SECONDS:
+            if job is None or not job.task.is_behind() or time.perf_counter() > deadline:
                 break
         self._lent_until = time.perf_counter()
 
