@@ -3,7 +3,7 @@
 import cv2
 import numpy as np
 
-from medkernels import Mosaicker, register
+from medkernels import register
 from medkernels.io import read_frames
 from medkernels.mosaic import Status
 from medkernels.mosaic.phantom import phantom_video
@@ -11,6 +11,7 @@ from medkernels.registration import PRESETS
 from Testing.benchmarks.mosaic import SIZE, render
 from Testing.benchmarks.registration import PAIRS
 from Testing.benchmarks.timing import Row
+from Testing.mosaic import scenes
 from Testing.mosaic.recorded import correlation, in_vivo, read_rgb
 from Testing.registration import cases
 
@@ -39,10 +40,7 @@ def registrations(device, data):
 
 
 def stitched(device, frames, **options):
-    mosaicker = Mosaicker(device=device, **options)
-    for frame in frames:
-        mosaicker.add(frame)
-    return mosaicker.finish()
+    return scenes.run(frames, device, **options)[1]
 
 
 def recordings(device, data):
