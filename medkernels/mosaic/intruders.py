@@ -50,7 +50,7 @@ def find_intruder(shot: Shot, tiles: np.ndarray, changes: np.ndarray) -> Intrude
     changes = changes - median_colour(changes)  # exposure and white balance
     recoloured = is_recoloured(changes)
     votes = np.maximum(_in_tiles(recoloured), TEXTURE_ONLY * retextured)
-    if votes[unlike].sum() <= TOLERATED * count:
+    if votes[unlike].sum() <= TOLERATED * count:  # the rest can only take votes away
         return None
     # A laser spot gives way when painting, so it does not count.
     spots, own_spots = hue_change(changes) > LASER_HUE, is_foreign(shot.hues, changes, LASER_HUE)

@@ -26,6 +26,7 @@ class Shot:
         brightness = np.expm1(np.maximum(np.maximum(red, green), blue)[np.isfinite(red)])
         if len(brightness) < 2 or brightness.max() < 8:
             return True
+        # A deviation under 0.5, written out because `std` takes several times as long on so few values.
         brightness -= brightness.sum() / len(brightness)
         return bool(brightness @ brightness < 0.25 * len(brightness))
 
