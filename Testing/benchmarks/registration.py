@@ -93,7 +93,7 @@ def kernels(device, case):
 
 
 def scaling(device, case):
-    """Of the B-spline stage. The ceiling counts only the time inside kernels, so it is what the cores give together."""
+    """Of the B-spline stage. The ceiling is that of the whole run's time inside kernels, with no waiting counted."""
 
     def seconds(threads):
         inside, piece = [], cpu._shifted
