@@ -9,7 +9,7 @@ import numpy as np
 
 from medkernels import RegistrationParameters, Volume, register
 from medkernels.device import CpuDevice
-from medkernels.registration import cpu, pyramid
+from medkernels.registration import pyramid
 from medkernels.registration.backend import opened
 from medkernels.registration.images import prepare
 from medkernels.registration.lattice import Lattice
@@ -93,19 +93,12 @@ def kernels(device, case):
 
 
 def scaling(device, case):
-    """Of the B-spline stage. The ceiling is that of the whole run's time inside kernels, with no waiting counted."""
+    """Of the B-spline stage. The ceiling is that of the whole run's processor time, which counts no waiting."""
 
     def seconds(threads):
-        inside, piece = [], cpu._shifted
-
-        def timed(*arguments):
-            start, result = time.perf_counter(), piece(*arguments)
-            inside.append(time.perf_counter() - start)
-            return result
-
-        with mock.patch.object(cpu, "_shifted", timed):
-            result = register(case.fixed, case.moving, preset="paper", device=CpuDevice(threads))
-        return np.array([threads * result.report.stage_seconds["bspline"], sum(inside)])
+        start = time.process_time()
+        result = register(case.fixed, case.moving, preset="paper", device=CpuDevice(threads))
+        return np.array([threads * result.report.stage_seconds["bspline"], time.process_time() - start])
 
     work = f"{LARGE}, paper, scaling from 1 to {device.threads} threads"
     for by, share in zip(("MedKernels", "ceiling"), seconds(1) / seconds(device.threads), strict=True):

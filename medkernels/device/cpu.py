@@ -35,9 +35,11 @@ class CpuDevice(Device):
         if pieces is None:
             pieces = 1 if threads == 1 else PIECES_PER_THREAD * threads
         pieces = min(pieces, count)
-        if pieces == 1:
-            return [function(0, count, *args)]
-        bounds = _bounds(count, pieces, pieces > threads)
+        if pieces <= 1:
+            return [function(0, count, *args) for _ in range(pieces)]
+        bounds = [
+            tapered_start(n, pieces, count) if pieces > threads else count * n // pieces for n in range(pieces + 1)
+        ]
         results: list[Any] = [None] * pieces
         tickets = itertools.count()
 
@@ -57,12 +59,10 @@ class CpuDevice(Device):
         return results
 
 
-def _bounds(count: int, pieces: int, tapered: bool) -> list[int]:
-    """Tapered pieces shrink steadily to one item, so that the threads that share them out all end together."""
-    left = range(pieces, 0, -1)
-    if tapered:
-        return [*(count - n - (count - pieces) * n * n // pieces**2 for n in left), count]
-    return [*(count - count * n // pieces for n in left), count]
+def tapered_start(piece: int, pieces: int, count: int) -> int:
+    """Where a piece starts. They shrink steadily to one item, so that the threads that share them all end together."""
+    left = pieces - piece
+    return count - left - (count - pieces) * left * left // (pieces * pieces)
 
 
 @functools.cache

@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import Any
 
 import numba
-from numba.core import event
+from numba.core import event, types
+from numba.extending import intrinsic
 
 from medkernels.device import activity
 
@@ -17,7 +18,7 @@ FAST_MATH = {"reassoc", "contract", "arcp", "nsz", "afn"}
 
 
 def jit(function: Callable[..., Any] | None = None, *, inline: bool = False) -> Any:
-    """Compile a function with Numba, cached on disk and free of the GIL, for `CpuDevice.run`."""
+    """Compile a function with Numba, cached on disk and free of the GIL, for `CpuDevice.run` or `Team.run`."""
     decorator = numba.njit(
         cache=True, nogil=True, fastmath=FAST_MATH, error_model="numpy", inline="always" if inline else "never"
     )
@@ -28,6 +29,17 @@ def jit(function: Callable[..., Any] | None = None, *, inline: bool = False) -> 
         return decorator(function)
 
     return compiled if function is None else compiled(function)
+
+
+@intrinsic
+def atomic_add(typing: Any, array: Any, at: Any, value: Any) -> Any:
+    """Add to an element of a contiguous int64 array that threads share, and return what it held."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        first = context.make_array(array)(context, builder, values[0]).data
+        return builder.atomic_rmw("add", builder.gep(first, [values[1]]), values[2], "acq_rel")
+
+    return types.int64(array, types.intp, types.int64), emit
 
 
 @functools.cache

@@ -147,7 +147,8 @@ def opened(device: Device, heartbeat: Callable[[], None] = lambda: None) -> Iter
         from medkernels.registration.cpu import CpuBackend
 
         assert isinstance(device, CpuDevice)
-        yield CpuBackend(device, heartbeat)
+        with contextlib.closing(CpuBackend(device, heartbeat)) as backend:
+            yield backend
 
 
 def filtered(backend: Backend, array: Array, bands: Sequence[np.ndarray | None]) -> Array:

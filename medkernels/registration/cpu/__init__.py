@@ -3,39 +3,44 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from medkernels.device import CpuDevice
+from medkernels.device.team import Team
 from medkernels.registration.backend import BLOCK, Sampling
 from medkernels.registration.cpu import arrays, outputs, penalty, search, similarity
 
 Array = np.ndarray
 
 # Work is counted in cubic samples, of about 20 ns each.
-WORK_PER_PIECE = 20_000  # less is not worth waking a thread for
+WORK_PER_THREAD = 2_000  # less is not worth waking a thread for
 WORK_PER_HEARTBEAT = 8_000_000  # for each thread
+NUMPY_VOXELS_PER_THREAD = 200_000  # threads that run Python cost more
 _NO_MASK = np.zeros(0, np.float32)
 
 
 class CpuBackend:
     def __init__(self, device: CpuDevice, heartbeat: Callable[[], None]) -> None:
-        self._device, self._heartbeat = device, heartbeat
+        self._device, self._heartbeat, self._team = device, heartbeat, Team(device.threads)
 
-    def _run(self, kernel: Callable[..., Any], count: int, work: float, *args: Any) -> list[Any]:
-        threads = self._device.threads
-        rounds = min(count, math.ceil(work / (WORK_PER_HEARTBEAT * threads)))
-        pieces = 1 if threads == 1 else max(1, min(4 * threads, int(work / WORK_PER_PIECE)))
-        results = []
+    def close(self) -> None:
+        self._team.close()
+
+    def _run(self, kernel: Callable[..., None], count: int, work: float, *args: Any) -> None:
+        for start, stop in self._rounds(count, work):
+            self._team.run(kernel, start, stop, args, int(work / WORK_PER_THREAD))
+
+    def _rounds(self, count: int, work: float) -> Iterator[tuple[int, int]]:
+        """Ranges that cover `count`, with a heartbeat after each if the work is long."""
+        rounds = min(count, math.ceil(work / (WORK_PER_HEARTBEAT * self._device.threads)))
         for turn in range(rounds):
-            first, last = count * turn // rounds, count * (turn + 1) // rounds
-            results += self._device.run(_shifted, last - first, first, kernel, args, pieces=pieces)
+            yield count * turn // rounds, count * (turn + 1) // rounds
             if work > WORK_PER_HEARTBEAT / 8:
                 self._heartbeat()
-        return results
 
     def empty(self, shape: tuple[int, ...], dtype: DTypeLike = np.float32) -> Array:
         return np.empty(shape, dtype)
@@ -61,12 +66,13 @@ class CpuBackend:
         result = np.empty(image.shape, np.float32)
         exact = np.result_type(image.dtype, np.float32).type
 
-        def slices(start: int, stop: int) -> None:
-            for z in range(start, stop):
+        def slices(start: int, stop: int, first: int) -> None:
+            for z in range(first + start, first + stop):
                 scaled = (image[z] - exact(low)) * exact(1 / (high - low))
                 np.minimum(np.fmax(scaled, 0, out=scaled), 1, out=result[z], casting="same_kind")
 
-        self._run(slices, len(image), image.size / 8)
+        for start, stop in self._rounds(len(image), image.size / 8):
+            self._device.run(slices, stop - start, start, threads=1 + image.size // NUMPY_VOXELS_PER_THREAD)
         return result
 
     def filter(self, source: Array, band: Array, axis: int, target: Array) -> None:
@@ -90,18 +96,19 @@ class CpuBackend:
     ) -> int:
         flat_masks = (_NO_MASK if mask is None else mask.ravel() for mask in masks)
         where = sampling.rows, sampling.along_x, sampling.mapping
-        arguments = *where, fixed.ravel(), *flat_masks, bins, classes.ravel()
-        return sum(self._run(similarity.classify, _row_count(classes), classes.size / 2, *arguments))
+        count = np.zeros(1, np.int64)
+        arguments = *where, fixed.ravel(), *flat_masks, bins, classes.ravel(), count
+        self._run(similarity.classify, _row_count(classes), classes.size / 2, *arguments)
+        return int(count[0])
 
     def sample(
         self, sampling: Sampling, spline: Array, classes: Array, bins: int, samples: Array, histogram: Array | None
     ) -> None:
         where = sampling.rows, sampling.along_x, sampling.mapping
-        arguments = *where, spline, classes.ravel(), 0 if histogram is None else bins, samples.reshape(-1, 4)
-        parts = self._run(similarity.sample, _row_count(classes), classes.size, *arguments)
-        if histogram is not None:
-            for part in parts:
-                histogram += part.reshape(bins, bins)
+        if histogram is None:
+            bins, histogram = 0, np.zeros(0, np.int64)
+        arguments = *where, spline, classes.ravel(), bins, samples.reshape(-1, 4), histogram.ravel()
+        self._run(similarity.sample, _row_count(classes), classes.size, *arguments)
 
     def information(self, histogram: Array, normalized: bool, scale: float, slopes: Array, metric: Array) -> None:
         total = histogram.sum()
@@ -124,8 +131,9 @@ class CpuBackend:
         self._run(similarity.products, fixed.size, fixed.size / 8, *arguments)
 
     def correlate(self, classes: Array, fixed_sums: Array, moments: Array, total: Array) -> None:
-        arguments = classes.ravel(), fixed_sums.reshape(3, -1), moments.reshape(3, -1)
-        total[0] = sum(self._run(similarity.correlate, classes.size, classes.size / 4, *arguments))
+        total[0] = 0
+        arguments = classes.ravel(), fixed_sums.reshape(3, -1), moments.reshape(3, -1), total
+        self._run(similarity.correlate, classes.size, classes.size / 4, *arguments)
 
     def correlation_slopes(self, fixed: Array, samples: Array, scale: float, moments: Array) -> None:
         arguments = fixed.ravel(), samples.reshape(-1, 4), scale, moments.reshape(3, -1)
@@ -178,10 +186,6 @@ class CpuBackend:
         work = math.prod(shape) * (8 if job == "inverse" else 2)
         self._run(kernel, shape[0] * shape[1], work, shape, geometry, lattice, *arguments)
         return out
-
-
-def _shifted(start: int, stop: int, first: int, kernel: Callable[..., Any], args: tuple[Any, ...]) -> Any:
-    return kernel(first + start, first + stop, *args)
 
 
 def _row_count(array: Array) -> int:

@@ -6,7 +6,7 @@ Each works on rows `start` to `stop` of the fixed level; `mapping` is `Sampling.
 
 import numpy as np
 
-from medkernels.device.jit import jit
+from medkernels.device.jit import atomic_add, jit
 from medkernels.registration.backend import EXCLUDED, HISTOGRAM_UNIT, MASK_THRESHOLD, VARIANCE_FLOOR
 from medkernels.registration.cpu.interpolation import apply, dot, mix, tricubic, twin_line, weights
 from medkernels.registration.cpu.simd import clamp, lane, load, quad, spread, store, twin, whole
@@ -41,8 +41,9 @@ def classify(
     moving_mask: Array,
     bins: int,
     classes: Array,
-) -> int:
-    """Bin the fixed voxels that take part, and count them. An empty mask array stands for none."""
+    total: Array,
+) -> None:
+    """Bin the fixed voxels that take part, and add their count to `total`. An empty mask array stands for none."""
     width, count = len(along_x), 0
     positions = np.empty((width, 4), np.float32)
     last = mapping[7]
@@ -58,7 +59,7 @@ def classify(
             used = used and (len(moving_mask) == 0 or moving_mask[nearest] > MASK_THRESHOLD)
             classes[at] = min(int(fixed[at] * bins), bins - 1) if used else EXCLUDED
             count += used
-    return count
+    atomic_add(total, 0, count)
 
 
 @jit
@@ -72,8 +73,9 @@ def sample(
     classes: Array,
     bins: int,
     samples: Array,
-) -> Array:
-    """Store the moving image's gradient and value at each voxel; return the joint histogram, if `bins`."""
+    total: Array,
+) -> None:
+    """Store the moving image's gradient and value at each voxel; add to the joint histogram `total`, if `bins`."""
     width = len(along_x)
     positions = np.empty((width, 4), np.float32)
     histogram = np.zeros(bins * bins, np.int64)
@@ -93,7 +95,9 @@ def sample(
                 shares = whole(weights(place - corner) * HISTOGRAM_UNIT + 0.5)[1]
                 for k in range(4):
                     histogram[np.uint64(classes[at] * bins + cell[0] + k)] += shares[k]
-    return histogram
+    for at in range(len(histogram)):
+        if histogram[at]:
+            atomic_add(total, at, histogram[at])
 
 
 @jit
@@ -152,9 +156,9 @@ def products(start: int, stop: int, fixed: Array, classes: Array, samples: Array
 
 
 @jit
-def correlate(start: int, stop: int, classes: Array, fixed_sums: Array, moments: Array) -> int:
-    """Replace window sums by the terms of the derivative; return the sum of squared correlations in fixed point."""
-    total = 0
+def correlate(start: int, stop: int, classes: Array, fixed_sums: Array, moments: Array, total: Array) -> None:
+    """Replace window sums by the terms of the derivative; add the squared correlations to `total` in fixed point."""
+    part = 0
     for at in range(start, stop):
         if classes[at] == EXCLUDED:
             moments[0, at] = moments[1, at] = moments[2, at] = 0
@@ -168,8 +172,8 @@ def correlate(start: int, stop: int, classes: Array, fixed_sums: Array, moments:
         a = 2 * ratio * share
         b = a * covariance / spread_m
         moments[0, at], moments[1, at], moments[2, at] = a, b, b * mean_m - a * mean_f
-        total += int(ratio * covariance * HISTOGRAM_UNIT + 0.5)
-    return total
+        part += int(ratio * covariance * HISTOGRAM_UNIT + 0.5)
+    atomic_add(total, 0, part)
 
 
 @jit
