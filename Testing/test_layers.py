@@ -14,7 +14,7 @@ MAY_IMPORT = {
     "warp": {"device"},
     **{engine: {"warp", "device"} for engine in ENGINES},
     "workflows": {"registration", "warp", "device"},
-    "io": {"warp", *ENGINES},
+    "io": {"warp", "device", *ENGINES},
     "cli": {"io", "workflows", "warp", "device", *ENGINES},
     "mrml": {"workflows", "warp", "device", *ENGINES},
     "ui": {"mrml", "workflows", "warp", "device", *ENGINES},

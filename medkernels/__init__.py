@@ -1,9 +1,9 @@
 """Normalized convolution, non-rigid registration and fetoscopic mosaicing, on CUDA or the CPU."""
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from medkernels.errors import Cancelled, DeviceError, InputError, MedKernelsError
+from medkernels.lazy import on_first_use
 
 if TYPE_CHECKING:
     from medkernels.convolution import ConvolutionParameters, normalized_convolution
@@ -41,28 +41,21 @@ __all__ = [
 ]
 
 # Slicer imports this package at start-up, so the engines load on first use.
-_HOMES = {
-    "ConvolutionParameters": "convolution",
-    "normalized_convolution": "convolution",
-    "MosaicParameters": "mosaic",
-    "Mosaicker": "mosaic",
-    "RegistrationParameters": "registration",
-    "register": "registration",
-    "apply_transforms": "io.applying",
-    "transform_points": "io.applying",
-    "Series": "series",
-    "check_registration": "workflows.checks",
-    "draw_registration": "workflows.picture",
-    "stabilize": "workflows.series",
-    "build_template": "workflows.template",
-    "Volume": "volume",
-}
-
-
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module 'medkernels' has no attribute {name!r}")
-    return getattr(import_module(f"medkernels.{_HOMES[name]}"), name)
+__getattr__ = on_first_use(
+    __name__,
+    {
+        "convolution": "ConvolutionParameters normalized_convolution",
+        "io.applying": "apply_transforms transform_points",
+        "mosaic": "MosaicParameters Mosaicker",
+        "registration": "RegistrationParameters register",
+        "series": "Series",
+        "volume": "Volume",
+        "workflows.checks": "check_registration",
+        "workflows.picture": "draw_registration",
+        "workflows.series": "stabilize",
+        "workflows.template": "build_template",
+    },
+)
 
 
 def __dir__() -> list[str]:

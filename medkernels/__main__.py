@@ -1,5 +1,3 @@
-import sys
+from medkernels.cli import program
 
-from medkernels.cli import main
-
-sys.exit(main())
+program()

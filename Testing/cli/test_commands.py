@@ -11,9 +11,9 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from medkernels import DeviceError, InputError, Volume
+from medkernels import DeviceError, InputError, Volume, cli
 from medkernels.cli import COMMANDS, doctor, filter, main
-from medkernels.cli.flags import Parser
+from medkernels.cli.parser import Parser
 from medkernels.device import libcuda, selection
 from medkernels.io import read_picture, write_volume
 
@@ -96,8 +96,8 @@ def test_a_closed_terminal_leaves_no_drafts(tmp_path):
     write_volume(source := tmp_path / "in.nrrd", Volume(np.eye(8)))
     script = (
         "import signal, sys, time, medkernels.cli as cli; signal.signal(signal.SIGHUP, signal.SIG_DFL);"
-        "cli.filter.read_image = lambda path: [print(flush=True), *map(time.sleep, [0.01] * 999)];"
-        "sys.exit(cli.main())"
+        "cli.command('filter').read_image = lambda path: [print(flush=True), *map(time.sleep, [0.01] * 999)];"
+        "cli.program()"
     )
     line = [sys.executable, "-c", script, "filter", source, "--value", tmp_path / "v.nrrd", "--device", "cpu"]
     with subprocess.Popen(line, stdout=subprocess.PIPE, cwd=Path(__file__).parents[2]) as run:
@@ -111,7 +111,7 @@ def test_a_closed_terminal_leaves_no_drafts(tmp_path):
 @pytest.mark.parametrize("name", COMMANDS)
 def test_no_command_keeps_only_the_last_of_a_repeated_flag(name):
     parser = Parser()
-    COMMANDS[name].add_arguments(parser)
+    cli.command(name).add_arguments(parser)
     for action in parser._actions:
         if action.option_strings and action.nargs != 0 and not isinstance(action, argparse._AppendAction):
             values = [*map(str, action.choices or ()), "1", "2"][:2]

@@ -1,4 +1,4 @@
-"""Carry an image, a label map, a series or points through saved transforms, with one resampling."""
+"""`medkernels apply`."""
 
 import argparse
 from pathlib import Path
@@ -11,7 +11,7 @@ from medkernels.io import Outputs
 from medkernels.io.applying import carry, transform_points
 from medkernels.io.paths import extension
 from medkernels.io.points import POINT_FILES, read_points
-from medkernels.io.volumes import check_format, read_grid, read_whole, source_files, write_series, write_volume
+from medkernels.io.volumes import as_series, check_format, read_grid, read_whole, source_files, write_volume
 from medkernels.warp import INTERPOLATIONS, is_label_map
 
 
@@ -71,7 +71,7 @@ def _image(arguments: argparse.Namespace, draft: Path) -> str:
         arguments.outside,
     )
     if contents.timing:
-        write_series(draft, result, contents.timing)
+        write_volume(draft, as_series(result, contents.timing))
     else:
         write_volume(draft, result)
     why = ", since it looks like a label map" * (interpolation == "nearest" and not arguments.interpolation)

@@ -3,20 +3,24 @@
 import contextlib
 import logging
 import sys
+import threading
 from collections.abc import Iterable, Iterator
-
-from tqdm import tqdm
+from typing import Any, TextIO
 
 from medkernels.errors import MedKernelsError, raise_if_out_of_memory
-from medkernels.progress import Progress
+from medkernels.io.itk_errors import standard_error
+from medkernels.progress import Progress, silent
+
+_bars: list[Any] = []
 
 
 def say(text: str) -> None:
-    tqdm.write(_printable(text))
+    _write(text, sys.stdout)
 
 
 def complain(kind: str, text: str) -> None:
-    tqdm.write(f"medkernels: {kind}: {_printable(text)}", file=sys.stderr)
+    with standard_error:
+        _write(f"medkernels: {kind}: {text}", sys.stderr)
 
 
 def warn(warnings: Iterable[str]) -> None:
@@ -43,15 +47,26 @@ class LogHandler(logging.Handler):
 @contextlib.contextmanager
 def progress_bar() -> Iterator[Progress]:
     """Shown on a terminal only."""
-    with tqdm(total=1.0, disable=None, leave=False, bar_format="{percentage:3.0f}% |{bar:30}| {elapsed} {desc}") as bar:
+    if not (sys.stderr and sys.stderr.isatty()):
+        yield silent
+        return
+    from tqdm import tqdm
+
+    tqdm.set_lock(threading.RLock())  # its own is one between processes, which a quick exit would leak
+    with tqdm(total=1.0, leave=False, bar_format="{percentage:3.0f}% |{bar:30}| {elapsed} {desc}") as bar:
 
         def progress(fraction: float, message: str) -> None:
             bar.set_description_str(message, refresh=False)
             bar.update(min(fraction, 1.0) - bar.n)
 
-        yield progress
+        _bars.append(bar)
+        try:
+            yield progress
+        finally:
+            _bars.pop()
 
 
-def _printable(text: str) -> str:
+def _write(text: str, file: TextIO) -> None:
     """File names may hold line breaks and terminal codes."""
-    return "".join(character if character.isprintable() else repr(character)[1:-1] for character in text)
+    line = "".join(character if character.isprintable() else repr(character)[1:-1] for character in text)
+    (_bars[-1].write if _bars else print)(line, file=file)

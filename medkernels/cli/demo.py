@@ -1,4 +1,4 @@
-"""Run all three jobs on generated data: pictures, errors against the known truth, and times."""
+"""`medkernels demo`."""
 
 import argparse
 import time

@@ -1,4 +1,4 @@
-"""Show the devices and drivers, and what to do next if the GPU is unusable."""
+"""`medkernels doctor`."""
 
 import argparse
 import platform

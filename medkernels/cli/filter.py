@@ -1,4 +1,4 @@
-"""Repair, denoise, smooth or differentiate an image with missing or unreliable voxels, by normalized convolution."""
+"""`medkernels filter`."""
 
 import argparse
 import time
@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from medkernels.cli import console, flags
+from medkernels.cli.threads import together
 from medkernels.convolution import OUTPUTS, ConvolutionParameters, certainty, normalized_convolution
 from medkernels.convolution.inputs import Image, first_of
 from medkernels.convolution.parameters import PRESETS
@@ -17,7 +18,6 @@ from medkernels.errors import InputError
 from medkernels.io import Outputs, write_volume
 from medkernels.io.paths import existing_file, extension
 from medkernels.io.volumes import check_format, read_image, source_files
-from medkernels.parameters import specs
 from medkernels.progress import Progress
 from medkernels.series import Series
 
@@ -38,12 +38,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "input", metavar="INPUT", help="an image file or a DICOM folder; it may be colour, a field or 4D"
     )
-    parser.add_argument(
-        "--preset",
-        dest="task",
-        choices=PRESETS,
-        help="repair only what is missing or doubted, or remove noise; both choose their own settings",
-    )
     group = parser.add_argument_group("outputs (at least one)")
     for name, output in OUTPUTS.items():
         group.add_argument(_output_flag(name), dest=f"output_{name}", metavar="OUT", help=output.help)
@@ -55,23 +49,20 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--robust", action="store_true", help="voxels far from their neighbours' fit count less")
     for name, text in ARRAY_FILES.items():
         parser.add_argument(flags.flag(name), metavar="FILE.npy", help=text)
-    flags.add_parameters(parser, ConvolutionParameters)
-    sigma = dict(specs(ConvolutionParameters))["sigma"]
-    text = f"{sigma.help}: one number, or X,Y,Z (default: {sigma.default})"
-    group = parser.add_argument_group("window", conflict_handler="resolve")  # replaces the flag of one number
-    group.add_argument("--sigma", type=_sigma, metavar="MM", default=argparse.SUPPRESS, help=text)
+    presets = "repair only what is missing or doubted, or remove noise; both choose their own settings"
+    flags.add_parameters(parser, ConvolutionParameters, PRESETS, preset_help=presets)
 
 
 def run(arguments: argparse.Namespace) -> int:
-    parameters = flags.chosen_parameters(arguments, ConvolutionParameters)
+    parameters = ConvolutionParameters(**flags.given_parameters(arguments, ConvolutionParameters))
     wanted = {name: path for name in OUTPUTS if (path := getattr(arguments, f"output_{name}"))}
     if not wanted:
         raise InputError(f"name at least one output: {', '.join(map(_output_flag, OUTPUTS))}")
-    device = flags.chosen_device(arguments.device)
     sources = [getattr(arguments, name) for name in ("input", *CERTAINTY_FILES, *ARRAY_FILES)]
     with Outputs(file for source in sources if source for file in source_files(source)) as outputs:
         drafts = {name: outputs.draft(path) for name, path in wanted.items()}
-        image, preset = read_image(arguments.input), arguments.task
+        device, image = together(lambda: flags.chosen_device(arguments.device), lambda: read_image(arguments.input))
+        preset = arguments.preset
         # A repair must change nothing else, and a picture cannot hold floats.
         keeps_type = "value" in drafts and (preset == "repair" or (preset and _is_picture(drafts["value"], image)))
         for name, draft in drafts.items():
@@ -103,14 +94,6 @@ def run(arguments: argparse.Namespace) -> int:
         found = (f"{name.replace('_', ' ')} {_figures(value)}" for name, value in result.chosen.items())
         console.say(f"Preset {preset}: {', '.join(found)}")
     return 0
-
-
-def _sigma(text: str) -> float | tuple[float, ...]:
-    try:
-        numbers = tuple(map(float, text.split(",")))
-    except ValueError:
-        raise argparse.ArgumentTypeError(f"{text!r} is neither a number nor numbers between commas") from None
-    return numbers if len(numbers) > 1 else numbers[0]
 
 
 def _figures(value: Any) -> str:

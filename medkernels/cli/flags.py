@@ -1,45 +1,13 @@
-"""The parser that all commands share, and flags that follow an engine's parameter dataclass."""
+"""The flags that choose a device, and those that follow an engine's parameter dataclass."""
 
 import argparse
 from collections.abc import Iterable, Mapping
-from typing import Any, NoReturn
+from typing import Any
 
+from medkernels.cli.parser import Switch
 from medkernels.device import DEVICE_CHOICES, Device, select_device
 from medkernels.errors import DeviceError, InputError
 from medkernels.parameters import changed, specs
-
-
-class Parser(argparse.ArgumentParser):
-    """Refuses a flag that is given twice, where argparse would keep the last."""
-
-    def __init__(self, **options: Any) -> None:
-        super().__init__(**options)
-        for name in None, "store":
-            self.register("action", name, _Store)
-
-    def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
-        self._given: dict[str, object] = {}
-        return super().parse_known_args(args, namespace)
-
-    def note(self, action: argparse.Action, value: object) -> None:
-        if self._given.setdefault(action.dest, value) != value:
-            self.error(f"{action.option_strings[0]} is given twice, with different values, but takes only one")
-
-    def error(self, message: str) -> NoReturn:
-        raise InputError(f"{message} (see {self.prog} --help)")
-
-
-class _Store(argparse.Action):
-    def __call__(self, parser: Any, namespace: argparse.Namespace, values: Any, option: str | None = None) -> None:
-        if option:
-            parser.note(self, values)
-        setattr(namespace, self.dest, values)
-
-
-class _Switch(argparse.BooleanOptionalAction):
-    def __call__(self, parser: Any, namespace: argparse.Namespace, values: Any, option: str | None = None) -> None:
-        parser.note(self, option)
-        super().__call__(parser, namespace, values, option)
 
 
 def flag(name: str) -> str:
@@ -62,26 +30,34 @@ def add_parameters(
     parameters: type,
     presets: Iterable[str] = (),
     defaults: Mapping[str, Any] | None = None,
+    preset_help: str = "start from these settings; other flags override them",
 ) -> None:
     """`defaults` are shown for a command that has its own."""
     add_device(parser)
     group = parser.add_argument_group("parameters")
     if presets:
-        group.add_argument(
-            "--preset", choices=list(presets), help="start from these settings; other flags override them"
-        )
+        group.add_argument("--preset", choices=list(presets), help=preset_help)
     for name, spec in specs(parameters):
         default = (defaults or {}).get(name, "automatic" if spec.default is None else spec.default)
         limits = f"{spec.range[0]:g} to {spec.range[1]:g}, " if spec.range else ""
-        text = f"{spec.help} ({limits}default: {default})".replace("%", "%%")
-        how: dict[str, Any] = {"action": _Switch}
+        axes = ": one number, or X,Y,Z" * spec.by_axis
+        text = f"{spec.help}{axes} ({limits}default: {default})".replace("%", "%%")
+        how: dict[str, Any] = {"action": Switch}
         if spec.kind is not bool:
             how = {
-                "type": spec.kind,
+                "type": _numbers if spec.by_axis else spec.kind,
                 "choices": spec.choices,
                 "metavar": None if spec.choices else spec.unit.upper() or "N",
             }
         group.add_argument(flag(name), default=argparse.SUPPRESS, help=text, **how)
+
+
+def _numbers(text: str) -> float | tuple[float, ...]:
+    try:
+        numbers = tuple(map(float, text.split(",")))
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"{text!r} is neither a number nor numbers between commas") from None
+    return numbers if len(numbers) > 1 else numbers[0]
 
 
 def given_parameters(arguments: argparse.Namespace, parameters: type) -> dict[str, Any]:

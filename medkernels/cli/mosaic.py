@@ -1,4 +1,4 @@
-"""Stitch a fetoscopic video into a mosaic."""
+"""`medkernels mosaic`."""
 
 import argparse
 import itertools

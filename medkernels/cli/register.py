@@ -1,4 +1,4 @@
-"""Register a moving image to a fixed one, or a whole cohort of pairs."""
+"""`medkernels register`."""
 
 import argparse
 

@@ -1,4 +1,4 @@
-"""Correct the motion in a 4D series, rigidly or not."""
+"""`medkernels stabilize`."""
 
 import argparse
 from pathlib import Path

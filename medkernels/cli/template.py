@@ -1,4 +1,4 @@
-"""Build the unbiased average of several images, with each one's transform."""
+"""`medkernels template`."""
 
 import argparse
 import contextlib

@@ -12,7 +12,8 @@ from medkernels.errors import InputError
 from medkernels.io.paths import existing_file
 from medkernels.io.placement import saved_from_stated
 from medkernels.io.transforms import read_transform, warn_of_ants_order
-from medkernels.io.volumes import read_grid, read_whole
+from medkernels.io.volumes import as_series, read_grid, read_whole
+from medkernels.series import Series
 from medkernels.volume import Volume
 from medkernels.warp import Chain, warp
 
@@ -25,17 +26,27 @@ def apply_transforms(
     invert: bool = False,
     interpolation: str | None = None,
     outside: float | None = None,
-) -> Volume:
+) -> Any:
     """Carry `image` through one transform or a list of them, and resample it once onto the grid of `like`.
 
-    Images are paths, `Volume`s or SimpleITK images. Colours and time points come back as a vector `Volume`'s last axis.
+    Images are paths, `Volume`s or SimpleITK images, and give a `Volume`, with any colours or time points along its last
+    axis. A `Series` gives a `Series`, and so does a SimpleITK image of four dimensions.
     Transforms are paths, SimpleITK transforms, `Transform`s or results of `register`. Each carries its moving image
     onto its fixed one, and the first acts first; `invert` runs the whole chain backwards. By default a label map is
     sampled from the nearest voxel and all else linearly, and `outside` is the image's own background.
     """
-    volume = read_whole(image).volume if _is_path(image) else _as_volume(image, "image")
-    grid = read_grid(like) if _is_path(like) else _as_volume(like, "like")
-    return carry((image, volume), transforms, (like, grid), invert, interpolation, outside)
+    image, like = (Series.from_sitk(each) if _is_4d(each) else each for each in (image, like))
+    grid = read_grid(like) if _is_path(like) else like.grid if isinstance(like, Series) else _as_volume(like, "like")
+    if not isinstance(image, Series):
+        volume = read_whole(image).volume if _is_path(image) else _as_volume(image, "image")
+        return carry((image, volume), transforms, (like, grid), invert, interpolation, outside)
+    # Time points go as components, so that the points are mapped once.
+    own = image.grid
+    stacked = np.moveaxis(image.array, 0, own.ndim)
+    volume = own.with_array(stacked.reshape(*own.shape, -1), is_vector=True)
+    result = carry((image, volume), transforms, (like, grid), invert, interpolation, outside)
+    frames = np.moveaxis(result.array.reshape(*grid.shape, *stacked.shape[own.ndim :]), own.ndim, 0)
+    return as_series(result, (image.time_origin, image.time_step), np.ascontiguousarray(frames))
 
 
 def carry(
@@ -77,6 +88,10 @@ def transform_points(points: ArrayLike, transforms: Any, *, invert: bool = False
 
 def _is_path(source: Any) -> bool:
     return isinstance(source, str | os.PathLike)
+
+
+def _is_4d(image: Any) -> bool:
+    return hasattr(image, "GetPixelID") and image.GetDimension() == 4
 
 
 def _placed(transform: Any, source: Any, volume: Volume) -> np.ndarray:

@@ -1,6 +1,10 @@
 """What the readers of all image formats share."""
 
+import contextlib
 import dataclasses
+import threading
+import warnings
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -26,6 +30,8 @@ _MILLIMETRES = {
     1000.0: ("m", "meter", "metre"),
 }
 
+_silence, _silence_lock, _silenced = contextlib.ExitStack(), threading.Lock(), set[object]()
+
 
 @dataclasses.dataclass(frozen=True)
 class Contents:
@@ -38,6 +44,22 @@ class Contents:
     volume: Volume
     notes: list[str]
     timing: tuple[float, float] | None = None
+
+
+@contextlib.contextmanager
+def no_python_warnings() -> Iterator[None]:
+    """`catch_warnings` for readers on several threads: the filters are the process's, so the last restores them."""
+    with _silence_lock:
+        if not _silenced:
+            _silence.enter_context(warnings.catch_warnings(action="ignore"))
+        _silenced.add(reader := object())
+    try:
+        yield
+    finally:
+        with _silence_lock:
+            _silenced.remove(reader)
+            if not _silenced:
+                _silence.close()
 
 
 def can_hold(file_bytes: int, claimed_bytes: int, is_packed: bool) -> bool:

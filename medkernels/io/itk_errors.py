@@ -5,7 +5,6 @@ import locale
 import os
 import re
 import sys
-import tempfile
 import threading
 from collections.abc import Callable, Iterator
 
@@ -15,7 +14,8 @@ _STANDARD_ERROR = 2
 _DAMAGE = (
     r"TIFFReadDirectory: Failed|M_ReadElements|Uncompress failed|fread got only|expected \d+ bytes but|data read error"
 )
-_lock = threading.RLock()
+standard_error = threading.RLock()
+"""Held while the process's standard error leads to a file. Whoever prints to it from another thread takes it too."""
 
 
 @contextlib.contextmanager
@@ -25,7 +25,9 @@ def itk_errors(explain: Callable[[str], Exception]) -> Iterator[None]:
     ITK's codecs print the real cause to the process's standard error, and some then carry on as if all were well,
     so that is read too.
     """
-    with _lock, _utf8_names(), tempfile.TemporaryFile() as capture:
+    import tempfile
+
+    with standard_error, _utf8_names(), tempfile.TemporaryFile() as capture:
         original = os.dup(_STANDARD_ERROR)
         os.dup2(capture.fileno(), _STANDARD_ERROR)
         thrown = ""

@@ -2,7 +2,6 @@
 
 import contextlib
 import math
-import warnings
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
@@ -11,7 +10,14 @@ from typing import Any
 import numpy as np
 
 from medkernels.errors import InputError, raise_if_out_of_memory
-from medkernels.io.contents import ASSUMED_SPACING, SAME_PLACE_VOXELS, Contents, farthest_apart, require_room
+from medkernels.io.contents import (
+    ASSUMED_SPACING,
+    SAME_PLACE_VOXELS,
+    Contents,
+    farthest_apart,
+    no_python_warnings,
+    require_room,
+)
 from medkernels.io.paths import extension
 from medkernels.volume import ORTHONORMAL_TOLERANCE, Volume
 
@@ -71,13 +77,14 @@ def read(path: Path) -> Contents:
 @contextlib.contextmanager
 def _nibabel_errors(path: Path) -> Iterator[None]:
     import nibabel
+    from isal import isal_zlib
 
     def drop(record: object) -> bool:
         return False
 
     nibabel.imageglobals.logger.addFilter(drop)  # it prints each header field that it mends
     try:
-        with warnings.catch_warnings(action="ignore"):
+        with no_python_warnings():
             yield
     except InputError:
         raise
@@ -91,7 +98,7 @@ def _nibabel_errors(path: Path) -> Iterator[None]:
         raise InputError("its header is cut short, or not that of a known image format") from None
     except nibabel.spatialimages.HeaderDataError as error:
         raise InputError(f"its header cannot be used: {error}") from None
-    except (OSError, EOFError, ValueError, TypeError, KeyError, zlib.error) as error:
+    except (OSError, EOFError, ValueError, TypeError, KeyError, zlib.error, isal_zlib.error) as error:
         raise_if_out_of_memory(error)
         raise InputError("it is cut short or damaged") from None
     finally:
@@ -100,12 +107,13 @@ def _nibabel_errors(path: Path) -> Iterator[None]:
 
 def _voxels(image: Any) -> np.ndarray:
     import nibabel
+    from isal import igzip
 
     data, proxy = Path(image.file_map["image"].filename), image.dataobj
     is_packed = data.name.lower().endswith("gz")
     room = data.stat().st_size - (0 if is_packed else proxy.offset)
     require_room(room, math.prod(map(int, proxy.shape)), proxy.dtype.itemsize, is_packed)
-    with nibabel.openers.ImageOpener(data) as file:
+    with igzip.open(data) if is_packed else data.open("rb") as file:
         layout = proxy.shape, proxy.dtype, proxy.offset, proxy.slope, proxy.inter
         array = np.asarray(nibabel.arrayproxy.ArrayProxy(file, layout, mmap=False))
         file.read()  # gzip tests its checksum only at the end

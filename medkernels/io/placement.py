@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from medkernels.errors import InputError
+from medkernels.io import dicom
 from medkernels.io.contents import MARK, MARK_KEY, SAME_PLACE_VOXELS, farthest_apart
 from medkernels.io.itk_images import open_reader
 from medkernels.io.paths import PathLike, extension
@@ -46,8 +47,6 @@ def saved_from_stated(transform: Path, source: PathLike, volume: Volume) -> np.n
 
 def _as_itk_places(path: Path, volume: Volume) -> np.ndarray | None:
     """None where ITK does not read the same voxels, or was never asked."""
-    from medkernels.io import dicom
-
     is_dicom = path.is_dir() or dicom.is_dicom(path)
     if is_dicom:
         files = dicom.files_below(path) if path.is_dir() else [path]

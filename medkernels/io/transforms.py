@@ -1,6 +1,5 @@
 """Reads and writes SimpleITK transforms."""
 
-import errno
 import itertools
 import logging
 import re
@@ -16,6 +15,7 @@ from medkernels.errors import InputError
 from medkernels.io import nifti
 from medkernels.io.contents import MARK
 from medkernels.io.itk_errors import itk_errors
+from medkernels.io.itk_writing import incomplete
 from medkernels.io.outputs import whole_file
 from medkernels.io.paths import PathLike, existing_file, extension, require_extension
 from medkernels.io.placement import saved_from_stated
@@ -25,7 +25,7 @@ from medkernels.volume import Volume
 WRITABLE = (".h5", ".hdf5", ".tfm", ".txt")
 FIELDS = (".nii", ".nii.gz", ".nrrd", ".nhdr", ".mha", ".mhd")
 _OTHERS = "convert FSL's with c3d_affine_tool, FreeSurfer's with lta_convert, and elastix's with transformix -def all"
-_HEADER_BYTES = 1 << 16
+_HEADER_BYTES, _SUPERBLOCK_BYTES = 1 << 15, 56
 
 
 def read_transform(path: PathLike) -> Any:
@@ -95,31 +95,35 @@ def warn_of_ants_order(paths: Sequence[PathLike]) -> None:
 
 
 def write_transform(path: PathLike, transform: Any) -> None:
-    """Write a SimpleITK transform. The file is read back, since ITK misses the faults of a full disk."""
+    """Write a SimpleITK transform."""
     import SimpleITK as sitk
 
-    parameters = _parameters(transform)
+    parts = _parts(transform)
     with whole_file(path) as draft:
         require_extension(draft, WRITABLE)
+        is_hdf5 = extension(draft) in (".h5", ".hdf5")
         # After a failed write HDF5 takes the process down at exit, so Python meets a full disk or a quota first.
-        if extension(draft) in (".h5", ".hdf5"):
-            draft.write_bytes(bytes(parameters.nbytes + _HEADER_BYTES))
-        incomplete = OSError(errno.ENOSPC, "it came out incomplete; is the disk full?")
-        with itk_errors(lambda cause: incomplete):
+        if is_hdf5:
+            draft.write_bytes(bytes(sum(8 * part.GetNumberOfParameters() + _HEADER_BYTES for part in parts)))
+        with itk_errors(lambda cause: incomplete()):
             sitk.WriteTransform(transform, str(draft))
-            stored = _parameters(sitk.ReadTransform(str(draft)))
-        if not np.array_equal(stored, parameters):
-            raise incomplete
-        with draft.open("ab") as file:
+        # ITK misses the faults of a full disk. HDF5 opens with the length that it meant to have, and in text each part
+        # ends with its fixed parameters.
+        size = draft.stat().st_size
+        with draft.open("rb+") as file:
+            if is_hdf5:
+                is_whole = size > 0 and size.to_bytes(8, "little") in file.read(_SUPERBLOCK_BYTES)
+            else:
+                ends = [line.endswith(b"\n") for line in file if line.startswith(b"FixedParameters:")]
+                is_whole = ends == [True] * len(parts)
+            if not is_whole:
+                raise incomplete()
+            file.seek(size)
             file.write(f"# {MARK}\n".encode())  # a comment in text, and past the end of what HDF5 reads
 
 
-def _parameters(transform: Any) -> np.ndarray:
-    import SimpleITK as sitk
-
+def _parts(transform: Any) -> list[Any]:
     transform = transform.Downcast()
-    if transform.GetName() == "DisplacementFieldTransform":  # GetParameters makes a Python float of each
-        return np.append(sitk.GetArrayFromImage(transform.GetDisplacementField()), transform.GetFixedParameters())
     if transform.GetName() != "CompositeTransform":
-        return np.array(transform.GetParameters() + transform.GetFixedParameters())
-    return np.concatenate([_parameters(transform.GetNthTransform(n)) for n in range(transform.GetNumberOfTransforms())])
+        return [transform]
+    return [part for n in range(transform.GetNumberOfTransforms()) for part in _parts(transform.GetNthTransform(n))]

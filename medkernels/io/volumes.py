@@ -1,7 +1,6 @@
 """Reads and writes volumes and 2D images."""
 
 import contextlib
-import errno
 import itertools
 import logging
 from collections.abc import Iterator, Sequence
@@ -13,9 +12,8 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from medkernels.errors import InputError
-from medkernels.io import itk_images, nifti
-from medkernels.io.contents import MARK, MARK_KEY, Contents
-from medkernels.io.itk_errors import itk_errors
+from medkernels.io import dicom, itk_images, itk_writing, nifti, nifti_writing
+from medkernels.io.contents import Contents
 from medkernels.io.outputs import whole_file
 from medkernels.io.paths import PathLike, existing, extension, require_extension
 from medkernels.series import Series
@@ -23,6 +21,7 @@ from medkernels.volume import Volume
 
 WRITABLE = (".nrrd", ".nhdr", ".nii", ".nii.gz", ".mha", ".mhd", ".tif", ".tiff", ".png")
 LUMA = np.array([0.299, 0.587, 0.114], np.float32)
+_STORED_AS = {"bool": np.uint8, "float16": np.float32}
 
 
 def split_choice(source: PathLike) -> tuple[Path, str | None]:
@@ -41,8 +40,6 @@ def files_of(path: Path) -> list[Path]:
 
 def source_files(source: PathLike) -> list[Path]:
     """The files that reading `source` may open, which no output may replace."""
-    from medkernels.io import dicom
-
     path = existing(split_choice(source)[0])
     return dicom.files_below(path) if path.is_dir() else list(filter(Path.exists, files_of(path)))
 
@@ -63,7 +60,7 @@ def read_image(source: PathLike, *, like: Volume | None = None) -> Volume | Seri
         volume = contents.volume
         if choice is not None or volume.array.shape[-1] == 1:
             return _placed(_one_of(volume, choice), path, contents, like)
-        if (series := _as_series(path, contents)) is not None:
+        if (series := _series_in(path, contents)) is not None:
             return series
         return _placed(_one_of(volume, None) if _is_grey(volume.array) else volume, path, contents, like)
 
@@ -78,7 +75,14 @@ def _placed(volume: Volume, path: Path, contents: Contents, like: Volume | None)
     return like.with_array(array, is_vector=volume.is_vector)
 
 
-def _as_series(path: Path, contents: Contents) -> Series | None:
+def as_series(volume: Volume, timing: tuple[float, float], frames: np.ndarray | None = None) -> Series:
+    """The components of `volume`, or else these `frames` on its grid, as time points with this start and step."""
+    frames = np.moveaxis(volume.array, -1, 0) if frames is None else frames
+    geometry, step = (volume.spacing, volume.origin, volume.direction), timing[1] if timing[1] > 0 else 1.0
+    return Series(frames, *geometry, is_vector=frames.ndim > volume.ndim + 1, time_step=step, time_origin=timing[0])
+
+
+def _series_in(path: Path, contents: Contents) -> Series | None:
     volume, timing = contents.volume, contents.timing
     frames = np.moveaxis(volume.array, -1, 0)
     if timing is None:
@@ -92,9 +96,7 @@ def _as_series(path: Path, contents: Contents) -> Series | None:
             frames = np.moveaxis(frames.reshape(-1, count, *volume.shape), 0, -1)
         else:
             frames = np.moveaxis(frames.reshape(count, -1, *volume.shape), 1, -1)
-    geometry, step = (volume.spacing, volume.origin, volume.direction), timing[1] if timing[1] > 0 else 1.0
-    is_vector = frames.ndim > volume.ndim + 1
-    return Series(np.ascontiguousarray(frames), *geometry, is_vector=is_vector, time_step=step, time_origin=timing[0])
+    return as_series(volume, timing, np.ascontiguousarray(frames))
 
 
 def _times_of_vectors(path: Path) -> tuple[int, tuple[float, float]] | None:
@@ -143,8 +145,6 @@ def _reading(source: PathLike) -> Iterator[tuple[Path, Contents, str | None]]:
 
 def _read_contents(path: Path, choice: str | None) -> tuple[Contents, str | None]:
     """Also what is left of `choice`, which may have gone to choose a series."""
-    from medkernels.io import dicom
-
     if not (path.is_dir() or dicom.is_dicom(path)):
         return _format(path).read(path), choice
     stacks = dicom.find_stacks(path)
@@ -163,24 +163,15 @@ def _format(path: Path) -> ModuleType:
 
 def write_volume(path: PathLike, volume: Volume | Series) -> None:
     """Write an image in its own type."""
+    path, array = Path(path), np.asarray(volume.array)
     if isinstance(volume, Series):
-        check_format(Path(path), volume.grid, volume.array.dtype, is_vector=True)
-        _write(Path(path), volume.to_sitk(), volume.grid)
-        return
-    check_format(Path(path), volume, volume.array.dtype, volume.is_vector, volume.array.shape[-1] in (3, 4))
-    image = volume.to_sitk()
-    if volume.is_vector:
-        image.SetMetaData(MARK_KEY, MARK)  # it may be a displacement field
-    _write(Path(path), image, volume)
-
-
-def write_series(path: PathLike, volume: Volume, timing: tuple[float, float]) -> None:
-    """Write the components of a vector `Volume` as the time points of a 4D image, given their start and step."""
-    import SimpleITK as sitk
-
-    check_format(Path(path), volume, volume.array.dtype, is_vector=True)
-    frames = [volume.with_array(frame).to_sitk() for frame in np.moveaxis(volume.array, -1, 0)]
-    _write(Path(path), sitk.JoinSeries(frames, timing[0], timing[1] if timing[1] > 0 else 1.0), volume)
+        check_format(path, volume.grid, array.dtype, is_vector=True)
+    else:
+        check_format(path, volume, array.dtype, volume.is_vector, array.shape[-1] in (3, 4))
+    if array.dtype.name in _STORED_AS:
+        volume = volume.with_array(array.astype(_STORED_AS[array.dtype.name]), is_vector=volume.is_vector)
+    with whole_file(path) as draft:
+        (nifti_writing if extension(path) in nifti_writing.EXTENSIONS else itk_writing).write(draft, volume)
 
 
 def check_format(path: Path, grid: Volume, dtype: DTypeLike, is_vector: bool = False, is_colour: bool = False) -> None:
@@ -194,27 +185,11 @@ def check_format(path: Path, grid: Volume, dtype: DTypeLike, is_vector: bool = F
         fits = (dtype.itemsize <= 2 or dtype == np.float32) and is_picture
     else:
         fits = True
+    if extension(path) in nifti_writing.EXTENSIONS and max(grid.shape) > nifti_writing.LONGEST_AXIS:
+        raise InputError(f"{path.name} cannot hold {max(grid.shape):,} voxels along an axis: use .nrrd or .mha")
     if not fits:
         what = f"{dtype} {'vectors' if is_vector else 'voxels'}" + (f" in {slices} slices" if slices > 1 else "")
         raise InputError(f"{path.name} cannot hold {what}: use .nrrd, .nii.gz or .mha")
-
-
-def _write(path: Path, image: Any, grid: Volume) -> None:
-    """The file is read back, since ITK misses some faults of a full disk."""
-    import SimpleITK as sitk
-
-    with whole_file(path) as draft:
-        with itk_errors(lambda cause: OSError(errno.EIO, cause)):
-            sitk.WriteImage(image, str(draft))
-        try:
-            stored = _format(draft).read(draft).volume
-        except InputError:
-            raise OSError(errno.ENOSPC, "it came out incomplete; is the disk full?") from None
-    n = min(stored.ndim, grid.ndim)
-    if not np.allclose(
-        stored.lps_from_index[:n, [*range(n), -1]], grid.lps_from_index[:n, [*range(n), -1]], 1e-4, 1e-3
-    ):
-        logging.getLogger("medkernels").warning("%s cannot hold the image's position: prefer .nrrd", path.name)
 
 
 def _one_of(volume: Volume, choice: str | None) -> Volume:

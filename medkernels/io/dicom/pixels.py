@@ -1,7 +1,6 @@
 """Decodes a DICOM file's pixels, and turns them into the values that they stand for."""
 
 import tempfile
-import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -10,6 +9,7 @@ import numpy as np
 import pydicom
 
 from medkernels.errors import InputError, raise_if_out_of_memory
+from medkernels.io.contents import no_python_warnings
 from medkernels.io.dicom.slices import Slice, read_dataset
 from medkernels.io.itk_errors import itk_errors
 
@@ -32,7 +32,7 @@ def read_values(slices: Sequence[Slice]) -> list[np.ndarray]:
     """For slices of one file, arrays [y, x, component] in the stated units. Padding is NaN."""
     path = slices[0].path
     try:
-        with warnings.catch_warnings(action="ignore"):
+        with no_python_warnings():
             dataset = read_dataset(path)
             stored = _stored(dataset).reshape(-1, dataset.Rows, dataset.Columns, dataset.SamplesPerPixel)
             return [_values(stored[item.frame], dataset, *item.rescale) for item in slices]

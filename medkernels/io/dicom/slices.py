@@ -1,8 +1,6 @@
-"""Finds DICOM files, and reads from a header where each frame lies and what its stored numbers mean."""
+"""Reads from a DICOM header where each frame lies and what its stored numbers mean."""
 
 import dataclasses
-import re
-import warnings
 from pathlib import Path
 from typing import Any
 
@@ -11,8 +9,7 @@ import pydicom
 from pydicom import uid
 
 from medkernels.errors import InputError, raise_if_out_of_memory
-from medkernels.io.contents import ASSUMED_SPACING, can_hold
-from medkernels.io.paths import visible_files
+from medkernels.io.contents import ASSUMED_SPACING, can_hold, no_python_warnings
 
 # Slices that differ in one of these are never one volume.
 CONTRASTS = (
@@ -47,8 +44,6 @@ _NOT_ALONG_A_STACK = {"FrameTime", "FrameTimeVector", "AngularViewVector", "Time
 _HEADER_SEQUENCES = ("DetectorInformationSequence", "RealWorldValueMappingSequence")  # the first places SPECT
 _ULTRASOUND_CENTIMETRES = 3
 _UNSTATED = {"SamplesPerPixel": 1, "PhotometricInterpretation": "MONOCHROME2", "PlanarConfiguration": 0}
-# Without a preamble, a file opens with one of the first elements of group 2 or 8.
-_BARE_START = re.compile(rb"[\x02\x08]\0[\0-\x18]\0|\0\x08\0[\0-\x18]")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -71,20 +66,6 @@ class Slice:
     refusal: str | None
 
 
-def is_dicom(path: Path) -> bool:
-    with path.open("rb") as file:
-        start = file.read(132)
-    is_bare = _BARE_START.match(start) is not None and path.suffix.lower() not in (".raw", ".img")
-    return path.suffix.lower() in (".dcm", ".ima") or start[128:] == b"DICM" or is_bare
-
-
-def files_below(folder: Path) -> list[Path]:
-    """The DICOM files in a folder or, if it has none, in its subfolders."""
-    files = [file for file in visible_files(folder) if file.name.upper() != "DICOMDIR" and is_dicom(file)]
-    subfolders = (path for path in sorted(folder.iterdir()) if path.is_dir() and not path.is_symlink())
-    return files or [file for subfolder in subfolders for file in files_below(subfolder)]
-
-
 def read_dataset(file: Any, **options: Any) -> Any:
     """With what old and bare files leave unstated, such as the transfer syntax."""
     dataset = pydicom.dcmread(file, force=True, **options)
@@ -101,7 +82,7 @@ def read_dataset(file: Any, **options: Any) -> Any:
 def read_slices(path: Path) -> list[Slice]:
     """A report or a plan has none."""
     try:
-        with warnings.catch_warnings(action="ignore"), path.open("rb") as file:  # pydicom remarks on every bent rule
+        with no_python_warnings(), path.open("rb") as file:  # pydicom remarks on every bent rule
             header = read_dataset(file, stop_before_pixels=True)
             kind = (header.get("SOPClassUID") or header.file_meta.get("MediaStorageSOPClassUID") or uid.UID("")).name
             if "Rows" not in header and kind and "Image Storage" not in kind:

@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from medkernels.errors import InputError
-from medkernels.io.dicom.slices import CONTRASTS, OCCASIONS, Slice, files_below, read_dataset, read_slices
+from medkernels.io.dicom.finding import files_below
+from medkernels.io.dicom.slices import CONTRASTS, OCCASIONS, Slice, read_dataset, read_slices
 from medkernels.io.dicom.stacks import REGULAR_TOLERANCE, Stack
 from medkernels.io.paths import name_pattern, visible_files
 

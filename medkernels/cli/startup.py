@@ -1,0 +1,38 @@
+"""What a process of the command's own does to start sooner. Most jobs take less time than starting does."""
+
+import contextlib
+import ctypes
+import sys
+import threading
+import traceback
+from collections.abc import Sequence
+
+from medkernels.errors import DeviceError
+
+_ON_A_DEVICE = ("demo", "filter", "register", "stabilize", "template", "mosaic")
+_NOT_ON_THIS_GPU = ("cpu", "--device=cpu", "--scheduler", "-h", "--help")
+
+
+def hasten(words: Sequence[str]) -> None:
+    sys.meta_path.insert(0, _NibabelWithoutDicom())
+    # A wrong guess only costs time: the parser chooses the device, but it needs NumPy, which is not to be waited for.
+    is_elsewhere = any(word in _NOT_ON_THIS_GPU or word.startswith("--scheduler=") for word in words)
+    if words[1:] and words[0] in _ON_A_DEVICE and not is_elsewhere:
+        from medkernels.device import libcuda
+
+        def open_context() -> None:
+            with contextlib.suppress(DeviceError):  # it is met again, and reported, when the device is chosen
+                libcuda.find_card()
+                libcuda.ask(ctypes.c_void_p, "cuDevicePrimaryCtxRetain", 0)
+
+        threading.Thread(target=open_context, name="medkernels-context").start()
+
+
+class _NibabelWithoutDicom:
+    """nibabel imports pydicom if it can, which triples its own time, for header extensions that no command reads."""
+
+    def find_spec(self, name: str, path: object, target: object = None) -> None:
+        if name == "pydicom" and any(
+            frame.f_globals.get("__name__") == "nibabel.optpkg" for frame, _ in traceback.walk_stack(None)
+        ):
+            raise ModuleNotFoundError(name)
