@@ -7,7 +7,8 @@ from pathlib import Path
 
 from medkernels.device import select_device
 
-AREAS = ["transfers", "convolution", "registration", "features", "mosaic", *["panels"] * ("SLICER" in os.environ)]
+AREAS = ["transfers", "convolution", "registration", "features", "mosaic", "commands"]
+AREAS += ["panels"] * ("SLICER" in os.environ)
 
 
 def main():

@@ -1,6 +1,7 @@
 """What all commands share, the demo and the doctor."""
 
 import argparse
+import os
 import re
 import signal
 import subprocess
@@ -121,12 +122,25 @@ def test_no_command_keeps_only_the_last_of_a_repeated_flag(name):
                 )
 
 
-def test_start_up_imports_nothing_heavy():
-    script = "import sys, medkernels.cli; print(*{'scipy', 'numba', 'cv2', 'SimpleITK', 'av'} & set(sys.modules))"
-    result = subprocess.run(
-        [sys.executable, "-c", script], capture_output=True, text=True, cwd=Path(__file__).parents[2]
+@pytest.mark.parametrize(
+    ("line", "status", "loaded"),
+    [
+        ("--version", 0, ""),
+        ("register in.nii.gz in.nii.gz --warped w.nii.gz --outside 0.5", 2, "nibabel numpy"),
+        ("filter in.nii.gz --value v.png", 2, "nibabel numpy"),
+    ],
+)
+def test_a_process_imports_only_what_it_uses_and_ends_with_its_status(tmp_path, line, status, loaded):
+    write_volume(tmp_path / "in.nii.gz", Volume(np.eye(8, dtype=np.int16)))
+    heavy = "numpy scipy.ndimage numba cv2 SimpleITK av pydicom nibabel tqdm"
+    script = (
+        f"import os, sys, atexit, medkernels.cli as cli; end = os._exit; sys.argv[1:] = {line.split()}\n"
+        f"tell = lambda: print(*sorted(set({heavy.split()}) & set(sys.modules)), flush=True)\n"
+        "atexit.register(tell); os._exit = lambda status: (tell(), end(status)); cli.program()"
     )
-    assert (result.returncode, result.stdout.strip()) == (0, "")
+    environment = os.environ | {"PYTHONPATH": str(Path(__file__).parents[2])}
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, cwd=tmp_path, env=environment)
+    assert (done.returncode, done.stdout.splitlines()[-1]) == (status, loaded)
 
 
 @pytest.mark.parametrize(

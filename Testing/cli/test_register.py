@@ -2,17 +2,22 @@ import csv
 import dataclasses
 import json
 import os
+import re
 import shutil
 import threading
+import time
 from pathlib import Path
 
 import numpy as np
 import pytest
 import SimpleITK as sitk
 
-from medkernels import Volume, register
+from medkernels import RegistrationParameters, Volume, register
 from medkernels.cli import batch
+from medkernels.cli import pair as pair_module
+from medkernels.cli.summary import Settings
 from medkernels.io import read_volume, write_volume
+from medkernels.parameters import parameter
 from medkernels.registration import Transform
 from medkernels.registration.phantom import make_pair
 
@@ -115,8 +120,8 @@ def test_flags_override_the_preset(command, files):
         ("f.nii.gz m.nii.gz --transform t.h5 --initial pairs.csv", "ITK transform"),
         ("f.nii.gz m.nii.gz --transform t.h5 --labels labels.nii.gz", "go together"),
         ("f.nii.gz m.nii.gz --transform t.h5 --scheduler x", "needs --batch"),
-        ("f.nii.gz m.nii.gz --labels a.nii --warped-labels b.nii --labels c.nii", "--labels is given twice"),
-        ("f.nii.gz m.nii.gz --warped-labels b.nii --warped-labels=c.nii", "--warped-labels is given twice"),
+        ("f.nii.gz m.nii.gz --labels a.nii --warped-labels b.nii --labels c.nii", "one of each for every label map"),
+        ("f.nii.gz m.nii.gz --warped-labels b.nii --warped-labels=c.nii", "go together"),
         ("f.nii.gz m.nii.gz --prevent-folding --no-prevent-folding", "--prevent-folding is given twice"),
         ("--batch pairs.csv --transform t.h5", "a column"),
     ],
@@ -131,6 +136,8 @@ def test_bad_input(command, files, line, cause):
         ("fixed,moving,warped\nf.nii.gz,m.nii.gz,x.nii\nf.nii.gz,x.nii", "an input of line 3"),
         ("fixed,moving,transform\nf.nii.gz,m.nii.gz,t.h5\nm.nii.gz,f.nii.gz,t.h5", "an output of line 2"),
         ("fixed,moving,fixedmask\nf.nii.gz,m.nii.gz,labels.nii.gz", "did you mean fixed_mask"),
+        ("fixed,moving,channel_fixed_2\nf.nii.gz,m.nii.gz,f.nii.gz", "did you mean channel_1_fixed"),
+        ("fixed,moving,rigid,warped\nf.nii.gz,m.nii.gz,r.nii,r.nii", "an input of line 2"),
         ("fixed,moving\n", "no pairs"),
     ],
 )
@@ -142,7 +149,7 @@ def test_a_bad_table_is_refused_before_any_work(command, files, table, cause):
 def test_a_batch_goes_on_past_a_failure_and_redoes_only_what_changed(command, pair, files, monkeypatch):
     lines, register_pair = [], batch.register_pair
     monkeypatch.setattr(
-        batch, "register_pair", lambda job, *rest: (lines.append(job.line), register_pair(job, *rest))[1]
+        batch, "register_pair", lambda job, *rest, **how: (lines.append(job.line), register_pair(job, *rest, **how))[1]
     )
     assert command(f"register --batch pairs.csv {QUICK}").status == 1
     rows = summary()
@@ -156,7 +163,7 @@ def test_a_batch_goes_on_past_a_failure_and_redoes_only_what_changed(command, pa
     Path("out/w.nrrd").unlink()
     command(f"register --batch pairs.csv {QUICK}")
     command(f"register --batch pairs.csv {QUICK} --bins 32")
-    assert lines == [2, 3, 4, 3, 2, 2, 3, 4]
+    assert [sorted(lines[:3]), lines[3:5], sorted(lines[5:])] == [[2, 3, 4], [3, 2], [2, 3, 4]]
 
 
 def test_a_summary_that_is_open_in_excel_costs_no_pair(command, files, at_once, monkeypatch):
@@ -266,3 +273,116 @@ def test_the_last_rows_are_saved_with_the_spare_open_in_excel_too(command, files
     done = command(f"register --batch pairs.csv {QUICK}")
     assert "pairs-summary-new.csv is open in another program" in done.err
     assert [row["status"] for row in summary(done.out.split()[-1])].count("pending") == 0
+
+
+def test_the_fingerprint_is_the_first_releases_until_a_later_field_changes():
+    """That release's text for its defaults, in which the metric was "mi"."""
+    released = (
+        "RegistrationParameters(model='bspline', metric='mi', start='search', prealign=True, local_search=True,"
+        " grid_spacing=None, grid_voxels=None, smoothness=1.0, prevent_folding=True, levels=None, skip_levels=0,"
+        " iterations=40, tolerance=0.0003, optimizer='lbfgs', bins=64, local_contrast=0.4, denoise=True,"
+        " window_radius=2, interpolation='linear')"
+    )
+
+    @dataclasses.dataclass(frozen=True, kw_only=True)
+    class Later(RegistrationParameters):
+        novelty: float = parameter(1.0, "A field of a later release")
+
+    assert ascii([Settings(Later(metric="mi"))]) == f"[{released}]"
+    assert repr(Settings(Later(metric="mi", novelty=2))) == released.replace(")", ", novelty=2.0)")
+
+
+@pytest.fixture
+def given(result, monkeypatch):
+    """What each call of the engine was given."""
+    calls = []
+    monkeypatch.setattr("medkernels.cli.pair.register", lambda *images, **options: calls.append(options) or result)
+    return calls
+
+
+def test_steering_reaches_the_engine_alike_from_flags_and_from_columns(command, pair, files, given):
+    np.savetxt("f.csv", pair.fixed_points[:2], delimiter=",")
+    Path("m.fcsv").write_text("".join(f"a,{-x},{-y},{z}\n" for x, y, z in pair.moving_points[:2]))
+    write_volume("half.nrrd", Volume(pair.moving_labels.array[::2], pair.moving.spacing * (1, 1, 2)))
+    flags = "--points f.csv m.fcsv --guide-labels labels.nii.gz half.nrrd --rigid half.nrrd"
+    flags += " --channel m.nii.gz f.nii.gz --channel labels.nii.gz m.nii.gz"
+    assert command(f"register f.nii.gz m.nii.gz --transform t.h5 {flags}").status == 0
+    Path("pairs.csv").write_text(
+        "fixed,moving,channel_10_fixed,channel_10_moving,channel_2_fixed,channel_2_moving,points_fixed,points_moving,"
+        "guide_labels_fixed,guide_labels_moving,rigid,channel\n"
+        "f.nii.gz,m.nii.gz,labels.nii.gz,m.nii.gz,m.nii.gz,f.nii.gz,f.csv,m.fcsv,labels.nii.gz,half.nrrd,half.nrrd,T2\n"
+        "f.nii.gz,m.nii.gz\nf.nii.gz,m.nii.gz,m.nii.gz\n"
+    )
+    assert "the column 'channel' of pairs.csv is ignored" in command("register --batch pairs.csv").err
+    for options in given[:2]:
+        np.testing.assert_allclose(options["points"], (pair.fixed_points[:2], pair.moving_points[:2]))
+        assert [len(side.array) for side in (*options["guide_labels"], options["rigid"])] == [32, 16, 16]
+        expected = pair.moving, pair.fixed, pair.moving_labels, pair.moving
+        np.testing.assert_array_equal(
+            [side.array for both in options["channels"] for side in both], [side.array for side in expected]
+        )
+    assert not given[2].keys() & {"points", "guide_labels", "rigid", "channels"}
+    assert summary()[2]["message"] == "channel_10_fixed and channel_10_moving go together"
+    Path("f.csv").write_text("1,2,3\n")
+    command("register --batch pairs.csv")
+    assert "the points to steer by must pair up" in summary()[0]["message"] and len(given) == 3
+
+
+def test_every_label_map_is_carried_to_its_own_output(command, pair, files, at_once, result):
+    line = "--labels labels.nii.gz --warped-labels a.nrrd --labels m.nii.gz --warped-labels b.nrrd"
+    assert command(f"register f.nii.gz m.nii.gz {line}").status == 0
+    for name, labels in ("a.nrrd", pair.moving_labels), ("b.nrrd", pair.moving):
+        np.testing.assert_array_equal(read_volume(name).array, result.warp_labels(labels).array)
+
+
+@pytest.fixture
+def six_pairs(files, pair):
+    write_volume("m.png", Volume((pair.moving.array[0] // 4).astype(np.uint8)))
+    rows = [f"f.nii.gz,{'m.png' if n == 3 else 'm.nii.gz'},out/{n}.tfm" for n in range(6)]
+    Path("pairs.csv").write_text("\n".join(["fixed,moving,transform", *rows]))
+
+
+def test_a_batch_reads_and_writes_while_one_pair_has_the_device(command, six_pairs, result, monkeypatch):
+    calls, busy, has_read, has_written = [], threading.Lock(), threading.Semaphore(0), threading.Semaphore(0)
+
+    def register(*images, **options):
+        assert busy.acquire(blocking=False)
+        calls.append(images)
+        if len(calls) == 3:  # by now the fourth pair's files can be read, and the second's written
+            assert all(each.acquire(timeout=20) for each in [has_read] * 8 + [has_written] * 2)
+        busy.release()
+        return result
+
+    def telling(name, signal):
+        real = getattr(pair_module, name)
+        monkeypatch.setattr(pair_module, name, lambda *given: (real(*given), signal.release())[0])
+
+    telling("read_grey_or_colour", has_read), telling("write_transform", has_written)
+    monkeypatch.setattr(pair_module, "register", register)
+    done = command("register --batch pairs.csv")
+    assert done.status == 0 and re.findall(r"\] line (\d)", done.out) == list("234567")
+    assert ["states no voxel size" in row["message"] for row in summary()] == [n == 3 for n in range(6)]
+
+
+def test_an_interrupted_batch_stops_the_pairs_under_way_and_resumes(command, six_pairs, result, monkeypatch):
+    calls, is_working = [], threading.Event()
+
+    def register(*images, progress, **options):
+        calls.append(images)
+        while len(calls) == 2:
+            is_working.set(), progress(0.5, "endless"), time.sleep(0.001)
+        return result
+
+    def ctrl_c(*futures):
+        assert is_working.wait(20)
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(pair_module, "register", register)
+    with monkeypatch.context() as terminal:
+        terminal.setattr(batch, "wait", ctrl_c)
+        assert command("register --batch pairs.csv").status == 130
+    assert [row["status"] == "pending" for row in summary()] == [False] + [True] * 5
+    assert [path.name for path in Path("out").iterdir()] == ["0.tfm"]
+    calls.append(None)
+    assert "1 of 6 pairs are already done" in command("register --batch pairs.csv").out
+    assert len(list(Path("out").iterdir())) == 6

@@ -217,11 +217,12 @@ for attempt in range(2):
 def test_a_cpu_kernel_is_recompiled_when_a_file_that_it_inlines_changes(tmp_path):
     (tmp_path / "kernel.py").write_text(
         "from constants import GAIN\nfrom medkernels.device.jit import jit\n"
-        "@jit\ndef gain():\n    return GAIN\nprint(gain(), len(gain.stats.cache_hits))"
+        "import gc\nfrom medkernels.device import activity\n@jit\ndef gain():\n    return GAIN\n"
+        "print(gain(), activity.compilations(), gc.isenabled() and not activity.compiling())"
     )
     answers = []
     for gain in (1, 1, 20):
         (tmp_path / "constants.py").write_text(f"GAIN = {gain}")
         environment = os.environ | {"PYTHONPATH": os.pathsep.join([str(ROOT), *sys.path])}
         answers.append(subprocess.check_output([sys.executable, tmp_path / "kernel.py"], env=environment).split())
-    assert answers == [[b"1", b"0"], [b"1", b"1"], [b"20", b"0"]]
+    assert answers == [[b"1", b"1", b"True"], [b"1", b"0", b"True"], [b"20", b"1", b"True"]]

@@ -1,6 +1,7 @@
 """The same behaviour on the emulator and, through either driver, on a real GPU."""
 
 import gc
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -8,7 +9,7 @@ import numpy as np
 import pytest
 
 from medkernels import DeviceError, InputError
-from medkernels.device import staging
+from medkernels.device import CudaDevice, activity, staging
 from medkernels.device.stream import PART_MS
 from medkernels.device.structs import Struct
 
@@ -181,7 +182,7 @@ def test_threads_work_at_once(cuda):
 def test_a_compile_error_names_the_file_and_line(stream, tmp_path):
     (path := tmp_path / "broken.cu").write_text('#include "common.cuh"\n\nextern "C" __global__ void k(int a) { b; }')
     with pytest.raises(DeviceError, match=r"broken\.cu[(:]3"):
-        stream.module(path)
+        stream.module(path)["k"]
 
 
 @pytest.mark.gpu
@@ -193,3 +194,20 @@ def test_cupy_arrays_go_in_and_out_without_a_copy(stream, kernels):
     again = cupy.asarray(ours)
     assert again.data.ptr == theirs.data.ptr
     assert again.get().tolist() == list(range(99, -1, -1))
+
+
+def test_modules_compile_side_by_side_and_only_that_counts_as_compiling(cuda, tmp_path, monkeypatch):
+    monkeypatch.setenv("MEDKERNELS_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setattr("medkernels.device.cuda._compilers", lambda pool=ThreadPoolExecutor(2): pool)  # noqa: B008
+    (path := tmp_path / "k.cu").write_text('extern "C" __global__ void k(int* a) { *a = VALUE; }')
+    compile, both = cuda.driver.compile, threading.Barrier(2, timeout=20)
+    monkeypatch.setattr(
+        cuda.driver, "compile", lambda *given: (both.wait(), activity.compiling() and compile(*given))[1]
+    )
+    for compilations in 2, 0:
+        before = activity.compilations()
+        with CudaDevice(cuda.driver).stream() as stream:
+            for value, module in [(value, stream.module(path, VALUE=value)) for value in (3, 4)]:
+                stream.launch(module["k"], 1, 1, answer := stream.zeros(1, np.int32))
+                assert stream.download(answer)[0] == value
+        assert activity.compilations() - before == compilations and not activity.compiling()

@@ -12,6 +12,7 @@ import SimpleITK as sitk
 
 from medkernels import InputError, Volume
 from medkernels.io import Outputs, read_transform, write_picture, write_poses, write_transform, write_volume
+from medkernels.io.transforms import FIELDS
 
 NOISE = np.random.default_rng(0).integers(0, 255, (40, 60, 60), dtype=np.uint8)
 
@@ -63,18 +64,42 @@ def files_limited_to(nbytes):
         resource.setrlimit(resource.RLIMIT_FSIZE, before)
 
 
-@pytest.mark.parametrize("suffix", [".nii", ".nii.gz", ".nrrd", ".mha", ".mhd", ".tif", ".png", ".csv", ".tfm", ".h5"])
-def test_a_write_that_runs_out_of_room_fails_and_keeps_the_earlier_file(tmp_path, suffix):
+@pytest.mark.parametrize("short_by", [1, 30, 20_000])
+@pytest.mark.parametrize("suffix", [*FIELDS, ".tif", ".png", ".csv", ".tfm", ".h5"])
+def test_a_write_that_runs_out_of_room_fails_and_keeps_the_earlier_file(tmp_path, suffix, short_by):
     writers = {
         ".png": lambda path: write_picture(path, NOISE.reshape(400, -1)),
         ".csv": lambda path: write_poses(path, ["tracked"] * 3000, np.ones((3000, 3, 3))),
         ".tfm": lambda path: write_transform(path, spline()),
         ".h5": lambda path: write_transform(path, spline()),
     }
-    (path := tmp_path / f"a{suffix}").write_text("earlier")
-    with pytest.raises(OSError, match="could not be written"), files_limited_to(50_000):
-        writers.get(suffix, lambda path: write_volume(path, Volume(NOISE)))(path)
-    assert contents(tmp_path) == {path.name: b"earlier"}
+    write = writers.get(suffix, lambda path: write_volume(path, Volume(NOISE * (NOISE > 99))))
+    write(path := tmp_path / f"a{suffix}")
+    room = max(map(len, contents(tmp_path).values())) - short_by
+    path.write_text("earlier")
+    before = contents(tmp_path)
+    with pytest.raises(OSError, match="could not be written"), files_limited_to(room):
+        write(path)
+    assert contents(tmp_path) == before
+
+
+@pytest.mark.parametrize("suffix", [".nrrd", ".nhdr", ".mha", ".mhd", ".tfm", ".h5"])
+def test_a_file_that_itk_cuts_short_in_silence_is_caught_wherever_it_ends(tmp_path, monkeypatch, suffix):
+    """The disk may have room again by the time that it is checked."""
+    is_transform = suffix in (".tfm", ".h5")
+    real = getattr(sitk, name := "WriteTransform" if is_transform else "WriteImage")
+
+    def cut_short(content, path):
+        real(content, path)
+        file = sorted(Path(path).parent.iterdir())[-(attempt % 2)]
+        os.truncate(file, file.stat().st_size - 1 - int((file.stat().st_size - 1) * (attempt / 15) ** 4))
+
+    write, content = (write_transform, spline()) if is_transform else (write_volume, Volume(0 * NOISE))
+    monkeypatch.setattr(sitk, name, cut_short)
+    for attempt in range(16):  # noqa: B007
+        with pytest.raises(OSError, match="incomplete"):
+            write(tmp_path / f"a{suffix}", content)
+    assert contents(tmp_path) == {}
 
 
 @pytest.mark.parametrize("suffix", [".h5", ".tfm", ".H5", ".TFM"])

@@ -1,6 +1,9 @@
 """Each file gives its clean twin, or one line that names the cause."""
 
+import gzip
 import os
+import warnings
+import zlib
 
 import nibabel
 import numpy as np
@@ -8,8 +11,9 @@ import pytest
 import SimpleITK as sitk
 from scipy.spatial.transform import Rotation
 
-from medkernels import InputError, Volume
+from medkernels import InputError, Series, Volume
 from medkernels.io import read_volume, write_picture, write_volume
+from medkernels.io.contents import no_python_warnings
 
 MEDICAL = [".nrrd", ".nhdr", ".nii", ".nii.gz", ".mha", ".mhd"]
 TYPES = ["u1", "i1", "u2", "i2", "u4", "i4", "u8", "i8", "f4", "f8"]
@@ -138,3 +142,44 @@ def test_real_files_read_as_in_simpleitk(data, name):
 def test_a_real_oblique_4d_file(data):
     path = data / "awkward" / "example4d.nii.gz"
     assert_twin(read_volume(f"{path}@1"), Volume.from_sitk(sitk.ReadImage(path)[:, :, :, 1]))
+
+
+@pytest.mark.parametrize("shape", [(5, 6), (1, 5, 6), (4, 5, 6)])
+@pytest.mark.parametrize("components", [(), (3,)])
+@pytest.mark.parametrize("dtype", ["?", "u1", "f8"])
+def test_nifti_is_written_as_itk_would_write_it(tmp_path, shape, components, dtype):
+    grid = oblique(shape=shape) if len(shape) == 3 else Volume(np.empty(shape), (2, 3), (4, 5), [[0, 1], [1, 0]])
+    voxels = np.random.default_rng(0).integers(0, 9, (2, *shape, *components)).astype(dtype)[..., ::-1]
+    series = Series(voxels, grid.spacing, grid.origin, grid.direction, is_vector=bool(components), time_step=2.5)
+    for image in [series[1], series][: len(shape) - 1]:
+        write_volume(tmp_path / "ours.nii.gz", image)
+        sitk.WriteImage(image.to_sitk(), tmp_path / "itk.nii")
+        ours, theirs = gzip.decompress((tmp_path / "ours.nii.gz").read_bytes()), (tmp_path / "itk.nii").read_bytes()
+        assert ours[348:] == theirs[348:]
+        ours, theirs = (nibabel.Nifti1Header(content[:348]) for content in (ours, theirs))
+        np.testing.assert_allclose(ours.get_qform(), theirs.get_qform(), atol=1e-5)
+        for key in set(ours) - {"aux_file", "quatern_b", "quatern_c", "quatern_d"}:  # a half turn has two of those
+            assert ours[key].tolist() == pytest.approx(theirs[key].tolist(), abs=1e-5), key
+
+
+def test_what_threads_compress_is_one_gzip_stream(tmp_path, monkeypatch):
+    monkeypatch.setenv("MEDKERNELS_THREADS", "3")
+    write_volume(path := tmp_path / "a.nii.gz", volume := oblique(shape=(9, 300, 900)))
+    assert zlib.decompress(path.read_bytes(), 31)[352:] == volume.array.tobytes()
+    assert_twin(Volume.from_sitk(sitk.ReadImage(path)), volume)
+
+
+def test_an_axis_too_long_for_nifti_is_refused_and_half_floats_are_widened(tmp_path):
+    long = Volume(np.ones((2, 40_000), np.float16))
+    with pytest.raises(InputError, match="cannot hold 40,000 voxels"):
+        write_volume(tmp_path / "a.nii", long)
+    write_volume(tmp_path / "a.nrrd", long)
+    assert_twin(read_volume(tmp_path / "a.nrrd"), long.with_array(np.ones(long.shape, np.float32)))
+
+
+def test_readers_on_several_threads_leave_the_warning_filters_as_they_were():
+    before, first, second = list(warnings.filters), no_python_warnings(), no_python_warnings()
+    first.__enter__(), second.__enter__(), first.__exit__(None, None, None)
+    assert warnings.filters[0][0] == "ignore"
+    second.__exit__(None, None, None)
+    assert warnings.filters == before

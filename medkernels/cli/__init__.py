@@ -52,11 +52,10 @@ def program() -> NoReturn:
     status = main()
     # All is written and tidied up by now. Unloading the libraries would take longer than a small job, and HDF5
     # would crash over a file that it failed to write.
-    for stream in filter(None, (sys.stdout, sys.stderr)):
-        try:
-            stream.flush()
-        except OSError:
-            status = status or FAULT
+    try:
+        print(end="", flush=True)
+    except OSError:
+        status = status or FAULT
     os._exit(status)
 
 

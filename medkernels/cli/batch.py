@@ -1,36 +1,28 @@
 """Registers a table of pairs, here or on a Dask cluster, and resumes where an earlier run stopped."""
 
 import contextlib
-import dataclasses
-import difflib
+import contextvars
 import logging
 import threading
 from collections.abc import Generator
+from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
+from typing import Any
 
 from medkernels.cli import cluster, console
 from medkernels.cli.flags import chosen_device
 from medkernels.cli.page import check_page, write_page
-from medkernels.cli.pair import INPUTS, OUTPUTS, PAIRED, SOURCES, input_files, output_files, register_files, sides
+from medkernels.cli.pair import register_files
+from medkernels.cli.roles import OUTPUTS, having, output_files
+from medkernels.cli.rows import Pair, check_clashes, read_pairs
 from medkernels.cli.summary import FIGURES, Summary, digest, stamps
-from medkernels.errors import InputError
-from medkernels.io.outputs import identity
-from medkernels.io.paths import existing_file, short_name
-from medkernels.io.tables import read_table
-from medkernels.io.volumes import split_choice
+from medkernels.errors import Cancelled, InputError
+from medkernels.io.paths import existing_file
 from medkernels.registration import RegistrationParameters
 
+PAIRS_AT_ONCE = 3  # one is read, one registered, and one written
+
 Outcome = dict[str, object]
-
-
-@dataclasses.dataclass(frozen=True)
-class Pair:
-    """One row, with absolute paths. `fingerprint` changes with its paths, its input files and the parameters."""
-
-    line: int
-    files: dict[str, str]
-    fingerprint: str
-    outside: float | None
 
 
 def run_batch(
@@ -47,11 +39,11 @@ def run_batch(
     """
     path = existing_file(table).absolute()
     summary = Summary(path)
-    pairs = _read_pairs(path, parameters, outside, bool(page))
+    pairs = read_pairs(path, parameters, outside, bool(page))
     if not page and any("picture" in pair.files for pair in pairs):
         page = str(path.with_name(f"{path.stem}-pictures.html"))
     page_path = Path(page).expanduser().absolute() if page else None
-    _check_clashes(pairs, path, summary, page_path)
+    check_clashes(pairs, path, summary, page_path)
     if page_path:
         check_page(page_path, len(pairs))
     if not scheduler:
@@ -80,16 +72,16 @@ def run_batch(
     return 1 if failed else 0
 
 
-def register_pair(pair: Pair, parameters: RegistrationParameters, device: str) -> Outcome:
+def register_pair(pair: Pair, parameters: RegistrationParameters, device: str, **how: Any) -> Outcome:
     """Runs wherever the work is done. Whatever goes wrong becomes the pair's outcome."""
-    logger, logged = logging.getLogger("medkernels"), _ThreadLog()
+    logger, logged = logging.getLogger("medkernels"), _PairLog()
     logger.addHandler(logged)
     try:
         if missing := [name for name in ("fixed", "moving") if name not in pair.files]:
             raise InputError(f"the cell for {missing[0]} is empty")
-        for name in OUTPUTS.keys() & pair.files.keys():
+        for name in having(pair.files, OUTPUTS):
             Path(pair.files[name]).parent.mkdir(parents=True, exist_ok=True)
-        report, checks = register_files(pair.files, parameters, device, outside=pair.outside)
+        report, checks = register_files(pair.files, parameters, device, outside=pair.outside, **how)
         written = digest(stamps(output_files(pair.files)))
     except Exception as error:
         return {"status": "failed", "message": console.cause(error) or repr(error)}
@@ -106,22 +98,46 @@ def register_pair(pair: Pair, parameters: RegistrationParameters, device: str) -
     return {"status": status, "message": message, "device": report.device, "output_fingerprint": written, **figures}
 
 
-class _ThreadLog(logging.Handler):
+class _PairLog(logging.Handler):
+    """The warnings of one pair, from its own thread and from those that read for it."""
+
+    _current: contextvars.ContextVar[logging.Handler | None] = contextvars.ContextVar("pair", default=None)
+
     def __init__(self) -> None:
         super().__init__(logging.WARNING)
         self.messages: list[str] = []
-        self._thread = threading.get_ident()
+        self._current.set(self)
 
     def emit(self, record: logging.LogRecord) -> None:
-        if record.thread == self._thread:
+        if self._current.get() is self:
             self.messages.append(record.getMessage())
 
 
 def _here(
     pairs: list[Pair], parameters: RegistrationParameters, device: str
 ) -> Generator[tuple[Pair, Outcome], None, None]:
-    for pair in pairs:
-        yield pair, register_pair(pair, parameters, device)
+    """In order. The pairs take turns on the device, and read and write meanwhile."""
+    waiting = iter(pairs)
+    # Until one has succeeded, libraries load and kernels compile, which Ctrl-C can cut short on this thread only.
+    for pair in waiting:
+        yield pair, (outcome := register_pair(pair, parameters, device))
+        if outcome["status"] != "failed":
+            break
+    has_stopped = threading.Event()
+
+    def progress(fraction: float, message: str) -> None:
+        if has_stopped.is_set():
+            raise Cancelled
+
+    pool, how = ThreadPoolExecutor(PAIRS_AT_ONCE, "medkernels-pair"), {"progress": progress, "turn": threading.Lock()}
+    try:
+        for pair, future in [(pair, pool.submit(register_pair, pair, parameters, device, **how)) for pair in waiting]:
+            while not wait([future], 0.2).done:  # on Windows, Ctrl-C does not end an endless wait
+                pass
+            yield pair, future.result()
+    finally:
+        has_stopped.set()
+        pool.shutdown(cancel_futures=True)  # those under way remove their drafts
 
 
 def _on_cluster(
@@ -132,50 +148,6 @@ def _on_cluster(
             if isinstance(outcome, Exception):  # a killed worker, or one without MedKernels
                 outcome = {"status": "failed", "message": f"the cluster could not run it: {outcome!r}"}
             yield pair, outcome
-
-
-def _read_pairs(table: Path, parameters: RegistrationParameters, outside: float | None, draws: bool) -> list[Pair]:
-    known, pairs = [*SOURCES, *OUTPUTS], []
-    for line, cells in read_table(table, ("fixed", "moving")):
-        # Other columns are the user's own, unless they look like a slip for one of ours.
-        for name in cells.keys() - set(known):
-            if name in PAIRED:
-                raise InputError(f"{table} has a column {name!r}: give two, {' and '.join(sides(name))}")
-            if meant := difflib.get_close_matches(name, known, cutoff=0.85):
-                raise InputError(f"{table} has a column {name!r}: did you mean {meant[0]}?")
-        names = [cells.get(side, "") for side in ("fixed", "moving")]
-        stem = "-".join([*map(short_name, names), digest([cells.get(name) for name in INPUTS])[:8]])
-        cells.setdefault("transform", f"{table.stem}-transforms/{stem}.h5")
-        if draws:  # rows that differ only in their outputs differ in their transform's name
-            cells.setdefault("picture", f"{table.stem}-pictures/{stem}-{digest(cells['transform'])[:4]}.png")
-        files = {name: str(table.parent / Path(cells[name]).expanduser()) for name in known if name in cells}
-        inputs = []
-        with contextlib.suppress(InputError, OSError):  # it fails with its cause when its turn comes
-            inputs = stamps(input_files(files))
-        settings = [parameters] if outside is None else [parameters, outside]
-        pairs.append(
-            Pair(line, files, digest([[cells[name] for name in files], list(files), inputs, *settings]), outside)
-        )
-    if not pairs:
-        raise InputError(f"{table} lists no pairs")
-    return pairs
-
-
-def _check_clashes(pairs: list[Pair], table: Path, summary: Summary, page: Path | None) -> None:
-    owners = {
-        identity(table): "the table itself",
-        **dict.fromkeys(map(identity, summary.paths), "the summary"),
-    }
-    for pair in pairs:
-        for name in pair.files.keys() & SOURCES:
-            owners[identity(split_choice(pair.files[name])[0])] = f"an input of line {pair.line}"
-    if page and (owner := owners.setdefault(identity(page), "the page")) != "the page":
-        raise InputError(f"the page would overwrite {page}, {owner}")
-    for pair in pairs:
-        for path in (Path(pair.files[name]) for name in OUTPUTS if name in pair.files):
-            if identity(path) in owners:
-                raise InputError(f"line {pair.line} of {table} would overwrite {path}, {owners[identity(path)]}")
-            owners[identity(path)] = f"an output of line {pair.line}"
 
 
 def _finished_before(pairs: list[Pair], summary: Summary) -> dict[int, Outcome]:

@@ -1,16 +1,20 @@
 """`medkernels demo`."""
 
 import argparse
+import contextlib
+import subprocess
+import sys
+import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Generator
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
 import medkernels
 from medkernels.cli import console, flags
-from medkernels.device import Device
+from medkernels.device import CpuDevice, Device, activity, select_device
 from medkernels.errors import InputError
 from medkernels.io import Outputs, write_picture
 
@@ -18,6 +22,7 @@ T = TypeVar("T")
 Panels = dict[str, np.ndarray]
 
 PANEL_HEIGHT, CAPTION_HEIGHT = 400, 32
+_PIPES: dict[str, Any] = {"stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -26,28 +31,70 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    device = flags.chosen_device(arguments.device)
+    before, device = activity.compilations(), flags.chosen_device(arguments.device)
     try:
         arguments.folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise InputError(f"the folder {arguments.folder} cannot be made: {error.strerror}") from None
-    jobs = {"filter": _filter, "register": _register, "mosaic": _mosaic}
     with Outputs() as outputs:
-        drafts = {name: outputs.draft(arguments.folder / f"{name}.png") for name in jobs}
-        console.say(f"Running on {device}. The first run also compiles the kernels.")
-        for name, job in jobs.items():
-            verdict, panels = job(device)
-            write_picture(drafts[name], _side_by_side(panels))
-            console.say(f"{name}: {verdict}")
+        drafts = {name: outputs.draft(arguments.folder / f"{name}.png") for name in JOBS}
+        console.say(f"Running on {device}")
+        with contextlib.closing(_verdicts(drafts, device, before)) as verdicts:
+            for name, verdict in verdicts:
+                console.say(f"{name}: {verdict}")
     console.say(f"The pictures are in {arguments.folder}")
     return 0
 
 
-def _timed(job: Callable[[], T]) -> tuple[T, float]:
-    """The second run is timed, since the first loads or compiles the kernels."""
-    job()
-    start = time.perf_counter()
-    return job(), time.perf_counter() - start
+def perform(name: str, picture: str | Path, device: str | Device) -> str:
+    """Run one job, draw its picture, and say how it went."""
+    verdict, panels = JOBS[name](select_device(device))
+    write_picture(picture, _side_by_side(panels))
+    return verdict
+
+
+def _verdicts(pictures: dict[str, Path], device: Device, before: int) -> Generator[tuple[str, str], None, None]:
+    """Once there are more compilations than `before`, spare cores take the later jobs. Numba needs a process each."""
+    first, *others = pictures
+    has_ended = threading.Event()
+    helpers: list[subprocess.Popen[str]] = []
+
+    def watch() -> None:
+        while activity.compilations() == before:
+            if has_ended.wait(0.02):
+                return
+        console.say("Compiling the kernels, with the jobs side by side: run it again for their true speed")
+        for n in range(spare := min(CpuDevice().threads - 1, len(others))):
+            jobs = [(name, str(pictures[name]), device.kind) for name in others[n::spare]]
+            script = f"import sys; sys.path[:] = {sys.path!a}\nfrom {__name__} import perform\n"
+            script += f"for job in {jobs!a}: print(job[0], perform(*job), flush=True)"
+            with contextlib.suppress(OSError):
+                helpers.append(subprocess.Popen([sys.executable, "-c", script], text=True, **_PIPES))
+
+    (watcher := threading.Thread(target=watch)).start()
+    try:
+        try:
+            yield first, perform(first, pictures[first], device)
+        finally:
+            has_ended.set()
+            watcher.join()
+        said = dict(line.partition(" ")[::2] for helper in helpers for line in helper.communicate()[0].splitlines())
+    finally:
+        for helper in helpers:
+            with helper:
+                helper.kill()
+    for name in others:  # what a helper failed at is done here, where its error shows
+        yield name, said.get(name) or perform(name, pictures[name], device)
+
+
+def _timed(job: Callable[[], T], is_quick: bool) -> tuple[T, str]:
+    """A first run also loads or compiles the kernels, so a quick job is timed on its second."""
+    if is_quick:
+        job()
+    before, start = activity.compilations(), time.perf_counter()
+    result = job()
+    seconds, also = time.perf_counter() - start, "compiling" if activity.compilations() > before else "loading"
+    return result, f"{seconds:.3f} s" if is_quick else f"{seconds:.1f} s, with {also} its kernels"
 
 
 def _filter(device: Device) -> tuple[str, Panels]:
@@ -57,7 +104,8 @@ def _filter(device: Device) -> tuple[str, Panels]:
     result, seconds = _timed(
         lambda: medkernels.normalized_convolution(
             phantom.image, phantom.certainty, outputs=("value", "magnitude"), fill=True, device=device
-        )
+        ),
+        is_quick=True,
     )
     plain = medkernels.normalized_convolution(phantom.image, method="plain", device=device)
     truth = phantom.truth.array
@@ -65,15 +113,15 @@ def _filter(device: Device) -> tuple[str, Panels]:
     volumes = {"Damaged input": phantom.image, "Plain filter": plain.value, "Normalized": result.value}
     panels = {name: _grey(volume.array, truth) for name, volume in volumes.items()}
     panels |= {"Truth": _grey(truth, truth), "Gradient": _grey(result.magnitude.array, result.magnitude.array)}
-    return f"RMS error {ours:.1f}, against {theirs:.1f} for a plain filter; {seconds:.3f} s", panels
+    return f"RMS error {ours:.1f}, against {theirs:.1f} for a plain filter; {seconds}", panels
 
 
 def _register(device: Device) -> tuple[str, Panels]:
     from medkernels.registration.phantom import make_pair
     from medkernels.resample import resample
 
-    pair = make_pair()
-    result, seconds = _timed(lambda: medkernels.register(pair.fixed, pair.moving, device=device))
+    pair = make_pair((64, 64, 44))
+    result, seconds = _timed(lambda: medkernels.register(pair.fixed, pair.moving, device=device), device.kind == "cuda")
     before = np.linalg.norm(pair.moving_points - pair.fixed_points, axis=1).mean()
     fixed = _grey(pair.fixed.array, pair.fixed.array)
     start, end = (
@@ -82,14 +130,16 @@ def _register(device: Device) -> tuple[str, Panels]:
     squares = (np.indices(fixed.shape) * 6 // len(fixed)).sum(axis=0) % 2 == 0
     panels = {"Fixed": fixed, "Moving": start}
     panels |= {"Checkerboard, before": np.where(squares, fixed, start), "After": np.where(squares, fixed, end)}
-    return f"landmark error from {before:.2f} to {pair.error_mm(result.transform):.2f} mm; {seconds:.3f} s", panels
+    return f"landmark error from {before:.2f} to {pair.error_mm(result.transform):.2f} mm; {seconds}", panels
 
 
 def _mosaic(device: Device) -> tuple[str, Panels]:
     from medkernels.mosaic.phantom import phantom_video
 
-    video = phantom_video()
-    frames = list(video)
+    medkernels.Mosaicker(device=device)  # on a GPU, its kernels then compile while the video is made
+    video = phantom_video(frames=60, size=224, turns=1.1)
+    rendered = CpuDevice().run(lambda start, stop: [video[n] for n in range(start, stop)], len(video))
+    frames = [frame for piece in rendered for frame in piece]
 
     def stitch() -> "medkernels.mosaic.MosaicResult":
         mosaicker = medkernels.Mosaicker(device=device)
@@ -97,11 +147,14 @@ def _mosaic(device: Device) -> tuple[str, Panels]:
             mosaicker.add(frame)
         return mosaicker.finish()
 
-    result, seconds = _timed(stitch)
+    result, seconds = _timed(stitch, device.kind == "cuda")
     mosaic = result.maps[0]
     error = np.nanmean(video.errors(mosaic.poses))
-    verdict = f"{mosaic.placed.sum()} of {len(frames)} frames placed, mean error {error:.2f} px; {seconds:.3f} s"
+    verdict = f"{mosaic.placed.sum()} of {len(frames)} frames placed, mean error {error:.2f} px; {seconds}"
     return verdict, {"One frame": frames[len(frames) // 2], "Mosaic": mosaic.image, "Truth": video.picture}
+
+
+JOBS = {"register": _register, "filter": _filter, "mosaic": _mosaic}  # the first has most to compile
 
 
 def _grey(array: np.ndarray, window_of: np.ndarray) -> np.ndarray:

@@ -67,7 +67,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     parameters = flags.chosen_parameters(arguments, MosaicParameters)
-    device = flags.chosen_device(arguments.device)
     paths = {name: Path(path) for name in (*DRAWN, "review", *TABLES) if (path := getattr(arguments, name))}
     for name in paths.keys() - TABLES:
         require_extension(paths[name], PICTURES)
@@ -85,8 +84,9 @@ def run(arguments: argparse.Namespace) -> int:
         calibration = read_calibration(arguments.calibration) if arguments.calibration else None
         if calibration:
             optics |= {"camera_matrix": calibration.camera_matrix, "distortion": calibration.distortion}
-        start = time.perf_counter()
-        result = _stitch(medkernels.Mosaicker(parameters=parameters, device=device, **optics), frames, calibration)
+        mosaicker = medkernels.Mosaicker  # it loads SciPy, while the device is still opening
+        device, start = flags.chosen_device(arguments.device), time.perf_counter()
+        result = _stitch(mosaicker(parameters=parameters, device=device, **optics), frames, calibration)
         seconds = time.perf_counter() - start
         if not result.maps:
             raise InputError(f"none of the {len(result.statuses)} frames of {arguments.input} shows anything to track")

@@ -1,22 +1,25 @@
 """Registers one pair of files, for the command and for each row of a batch."""
 
+import contextlib
 import dataclasses
 import functools
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from medkernels.cli.flags import chosen_device, flag
+from medkernels.cli.flags import chosen_device
+from medkernels.cli.roles import OUTPUTS, Files, having, input_files, partner, role, sides
+from medkernels.cli.threads import together
 from medkernels.errors import InputError
 from medkernels.io import Outputs, read_volume, transforms, write_picture, write_transform, write_volume
 from medkernels.io.outputs import whole_file
 from medkernels.io.paths import extension, require_extension
 from medkernels.io.pictures import PICTURES
 from medkernels.io.points import read_points
-from medkernels.io.volumes import check_format, files_of, source_files
+from medkernels.io.volumes import check_format, read_grey_or_colour
 from medkernels.progress import Progress, silent
 from medkernels.registration import RegistrationParameters, RegistrationResult, Report, register
 from medkernels.volume import Volume
@@ -24,113 +27,109 @@ from medkernels.warp import background, check_outside
 from medkernels.workflows.checks import Checks, check_registration, paired_labels, paired_points
 from medkernels.workflows.picture import draw_registration
 
-INPUTS = {
-    "fixed": "the image that stays: a file or a DICOM folder",
-    "moving": "the image to bring onto it",
-    "fixed_mask": "where the fixed image counts",
-    "moving_mask": "where the moving image counts",
-    "initial": "a transform to start from, as `apply` takes it; repeat it for a chain",
-    "labels": "a label map of the moving image, to carry across",
-}
-# Flags that take two files. Each is two names, and two columns of a batch: see `sides`.
-PAIRED = {
-    "check_points": "landmarks whose error is reported, in .csv, .mrk.json or .fcsv; they do not steer",
-    "check_labels": "label maps whose Dice and surface distance are reported; they do not steer",
-}
-OUTPUTS = {
-    "transform": "the transform from fixed to moving points (.h5 or .tfm)",
-    "transform_3d": "that transform in 3D even if the images are 2D, as Slicer 5.10 needs it",
-    "warped": "the moving image on the fixed grid",
-    "warped_labels": "the labels on the fixed grid",
-    "inverse": "the transform from moving to fixed points (.h5 or .tfm), or its displacement field (.nii.gz)",
-    "displacement": "moving point minus fixed point, in LPS millimetres",
-    "jacobian": "the Jacobian determinant",
-    "uncertainty": "the likely error at each fixed voxel, in millimetres",
-    "report": "the report, as JSON",
-    "picture": "three planes before and after, and the uncertainty (.png); with --batch, a page (.html or .png)",
-}
-
-
-def sides(name: str) -> tuple[str, str]:
-    return f"{name}_fixed", f"{name}_moving"
-
-
-SOURCES = (*INPUTS, *(side for name in PAIRED for side in sides(name)))
-
-
-def input_files(files: Mapping[str, str]) -> list[Path]:
-    return [file for name in SOURCES if name in files for file in source_files(files[name])]
-
-
-def output_files(files: Mapping[str, str]) -> list[Path]:
-    return [file for name in OUTPUTS if name in files for file in files_of(Path(files[name]))]
+_AT_ANY_TIME = contextlib.nullcontext()
 
 
 def register_files(
-    files: Mapping[str, str],
+    files: Files,
     parameters: RegistrationParameters,
     device_choice: str,
     progress: Progress = silent,
     *,
     outside: float | None = None,
-    more_initial: Sequence[str] = (),
+    turn: contextlib.AbstractContextManager[Any] = _AT_ANY_TIME,
 ) -> tuple[Report, Checks]:
-    """`files` holds paths by the names in `SOURCES` and `OUTPUTS`. `more_initial` continues the chain of "initial"."""
-    if ("labels" in files) != ("warped_labels" in files):
-        raise InputError(f"{flag('labels')} and {flag('warped_labels')} go together")
-    for first, second in map(sides, PAIRED):
-        if (first in files) != (second in files):
-            raise InputError(f"{first} and {second} go together")
-    device = chosen_device(device_choice)
-    with Outputs([*input_files(files), *(file for path in more_initial for file in source_files(path))]) as outputs:
-        drafts = {name: outputs.draft(files[name]) for name in OUTPUTS if name in files}
+    """`turn` is held while the device works, and not while files are read or written."""
+    for name in files:
+        if (other := partner(name)) and other not in files:
+            raise InputError(f"{name} and {other} go together")
+    with Outputs(input_files(files)) as outputs:
+        drafts = {name: outputs.draft(files[name]) for name in having(files, OUTPUTS)}
         for name in drafts.keys() & {"transform", "transform_3d", "inverse"}:
             require_extension(Path(files[name]), transforms.WRITABLE + transforms.FIELDS * (name == "inverse"))
         if "picture" in files:
             require_extension(Path(files["picture"]), PICTURES)
-        fixed, moving = read_volume(files["fixed"]), read_volume(files["moving"])
-        grids = {"fixed_mask": fixed, "moving_mask": moving, "labels": moving}
-        given: dict[str, Any] = {name: read_volume(files[name], like=grids[name]) for name in grids if name in files}
-        labels = given.pop("labels", moving)
-        types = {"warped": moving.array.dtype, "warped_labels": labels.array.dtype, "displacement": np.float32}
-        for name in drafts.keys() & {*types, "jacobian", "uncertainty"}:
-            check_format(drafts[name], fixed, types.get(name, np.float32), is_vector=name == "displacement")
+        device, fixed, moving = together(
+            lambda: chosen_device(device_choice),
+            lambda: read_grey_or_colour(files["fixed"]),
+            lambda: read_grey_or_colour(files["moving"]),
+        )
+        # All is read and checked before the work, so that a slip costs no run.
+        labels = {f"warped_{name}": read_volume(files[name], like=moving) for name in having(files, ["labels"])}
+        _check_formats(drafts, fixed, {"warped": moving, **labels})
         if outside is not None:
             check_outside(outside, moving.array.dtype)
-        if "initial" in files:
-            given["initial"] = transforms.read_between(
-                [files["initial"], *more_initial], (files["fixed"], fixed), (files["moving"], moving)
-            )
-        truths = _read_truths(files, fixed, moving)
-        result = register(fixed, moving, parameters=parameters, device=device, progress=progress, **given)
-        checks, uncertainty = check_registration(result, **truths), functools.cache(result.uncertainty)
+        given, truths = _read_steering(files, fixed, moving), _read_truths(files, fixed, moving)
+        with turn:
+            result = register(fixed, moving, parameters=parameters, device=device, progress=progress, **given)
+            checks = check_registration(result, **truths)
+            uncertainty = None
+            if drafts.keys() & {"uncertainty", "picture"}:
+                uncertainty = result.uncertainty(lambda *_: progress(1.0, "Estimating the error"))
         report = dataclasses.replace(result.report, warnings=result.warnings + checks.warnings)
-        writers = {
-            "transform": lambda path: write_transform(path, result.transform.to_sitk()),
-            "transform_3d": lambda path: write_transform(path, result.transform.to_3d().to_sitk()),
-            "warped": lambda path: write_volume(path, _warped(result, outside)),
-            "warped_labels": lambda path: write_volume(path, result.warp_labels(labels)),
-            "inverse": lambda path: _write_inverse(path, result),
-            "displacement": lambda path: write_volume(path, result.displacement_field()),
-            "jacobian": lambda path: write_volume(path, result.jacobian_determinant()),
-            "uncertainty": lambda path: write_volume(path, uncertainty()),
-            "report": lambda path: _write_report(path, report, checks, parameters),
-            "picture": lambda path: write_picture(path, draw_registration(result, uncertainty())),
+        ready: dict[str, Callable[[], Any]] = {
+            "transform": result.transform.to_sitk,
+            "transform_3d": lambda: result.transform.to_3d().to_sitk(),
+            "warped": lambda: _warped(result, outside),
+            "uncertainty": lambda: uncertainty,
+            "report": lambda: {"format": 1, "parameters": vars(parameters), **checks.as_dict(), **report.as_dict()},
+            "picture": lambda: draw_registration(result, uncertainty),
+        }
+        is_field = extension(Path(files.get("inverse", ""))) in transforms.FIELDS
+        computed: dict[str, Callable[[], Any]] = {
+            **{name: functools.partial(result.warp_labels, volume) for name, volume in labels.items()},
+            "inverse": result.inverse_displacement_field if is_field else result.inverse_to_sitk,
+            "displacement": result.displacement_field,
+            "jacobian": result.jacobian_determinant,
         }
         for name, draft in drafts.items():
-            writers[name](draft)
+            with turn if name in computed else _AT_ANY_TIME:
+                progress(1.0, f"Writing the {role(name).replace('_', ' ')}")
+                output = (ready | computed)[name]()
+            _write(draft, output)
+            del output  # the next may be as large
     return report, checks
 
 
-def _read_truths(files: Mapping[str, str], fixed: Volume, moving: Volume) -> dict[str, Any]:
-    """Read and checked before the work, so that a slip costs no run."""
+def _check_formats(drafts: dict[str, Path], fixed: Volume, warped: dict[str, Volume]) -> None:
+    for name, draft in drafts.items():
+        if image := warped.get(name):
+            check_format(draft, fixed, image.array.dtype, image.is_vector, is_colour=True)
+        elif name in ("displacement", "jacobian", "uncertainty"):
+            check_format(draft, fixed, np.float32, is_vector=name == "displacement")
+
+
+def _read_steering(files: Files, fixed: Volume, moving: Volume) -> dict[str, Any]:
+    """The arguments of `register` that are given as files."""
+    grids = {"fixed_mask": fixed, "moving_mask": moving, "rigid": moving}
+    given: dict[str, Any] = {name: read_volume(files[name], like=grids[name]) for name in grids if name in files}
+    if chain := [files[name] for name in having(files, ["initial"])]:
+        given["initial"] = transforms.read_between(chain, (files["fixed"], fixed), (files["moving"], moving))
+    if "points_fixed" in files:
+        given["points"] = _read_points(files, "points", fixed, "the points to steer by")
+    if "guide_labels_fixed" in files:
+        given["guide_labels"] = _read_both(files, "guide_labels", fixed, moving)
+    for name in having(files, ["channel_fixed"]):
+        given.setdefault("channels", []).append(_read_both(files, name.removesuffix("_fixed"), fixed, moving))
+    return given
+
+
+def _read_truths(files: Files, fixed: Volume, moving: Volume) -> dict[str, Any]:
     truths: dict[str, Any] = {}
     if "check_points_fixed" in files:
-        truths["points"] = paired_points([read_points(files[side]).lps for side in sides("check_points")], fixed)
+        truths["points"] = _read_points(files, "check_points", fixed, "the points to check")
     if "check_labels_fixed" in files:
-        images = zip(sides("check_labels"), (fixed, moving), strict=True)
-        truths["labels"] = paired_labels([read_volume(files[side], like=like) for side, like in images], fixed, moving)
+        truths["labels"] = paired_labels(_read_both(files, "check_labels", fixed, moving), fixed, moving)
     return truths
+
+
+def _read_points(files: Files, name: str, fixed: Volume, what: str) -> tuple[np.ndarray, np.ndarray]:
+    return paired_points([read_points(files[side]).lps for side in sides(name)], fixed, what)
+
+
+def _read_both(files: Files, name: str, fixed: Volume, moving: Volume) -> tuple[Volume, Volume]:
+    first, second = sides(name)
+    return read_volume(files[first], like=fixed), read_volume(files[second], like=moving)
 
 
 def _warped(result: RegistrationResult, outside: float | None) -> Volume:
@@ -138,14 +137,13 @@ def _warped(result: RegistrationResult, outside: float | None) -> Volume:
     return result.warp(result.moving, interpolation=result.parameters.interpolation, outside=outside)
 
 
-def _write_inverse(path: Path, result: RegistrationResult) -> None:
-    if extension(path) in transforms.FIELDS:
-        write_volume(path, result.inverse_displacement_field())
+def _write(path: Path, output: Any) -> None:
+    if isinstance(output, Volume):
+        write_volume(path, output)
+    elif isinstance(output, np.ndarray):
+        write_picture(path, output)
+    elif isinstance(output, dict):
+        with whole_file(path) as draft:
+            draft.write_text(json.dumps(output, indent=1) + "\n", encoding="utf-8")
     else:
-        write_transform(path, result.inverse_to_sitk())
-
-
-def _write_report(path: Path, report: Report, checks: Checks, parameters: RegistrationParameters) -> None:
-    with whole_file(path) as draft:
-        content = {"format": 1, "parameters": vars(parameters), **checks.as_dict(), **report.as_dict()}
-        draft.write_text(json.dumps(content, indent=1) + "\n", encoding="utf-8")
+        write_transform(path, output)

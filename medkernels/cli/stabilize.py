@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from medkernels.cli import console, flags
+from medkernels.cli.threads import together
 from medkernels.errors import InputError
 from medkernels.io import Outputs
 from medkernels.io.paths import require_extension
@@ -35,13 +36,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    options, device = flags.given_parameters(arguments, RegistrationParameters), flags.chosen_device(arguments.device)
+    options = flags.given_parameters(arguments, RegistrationParameters)
     sources = filter(None, [arguments.series, arguments.mask])
     with Outputs(file for source in sources for file in source_files(source)) as outputs:
         draft, table = outputs.draft(arguments.output), arguments.motion and outputs.draft(arguments.motion)
         if table:
             require_extension(Path(arguments.motion), (".csv",))
-        image = read_image(arguments.series)
+        device, image = together(lambda: flags.chosen_device(arguments.device), lambda: read_image(arguments.series))
         series = _as_series(image, arguments.series)
         check_format(draft, series.grid, series.array.dtype, is_vector=True)
         with console.progress_bar() as progress:

@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import gc
 import sys
 import threading
 import traceback
@@ -9,11 +10,13 @@ from collections.abc import Sequence
 
 from medkernels.errors import DeviceError
 
+_YOUNG_OBJECTS = 20_000  # imports make many and free none, and at 700 the collector takes a tenth of their time
 _ON_A_DEVICE = ("demo", "filter", "register", "stabilize", "template", "mosaic")
 _NOT_ON_THIS_GPU = ("cpu", "--device=cpu", "--scheduler", "-h", "--help")
 
 
 def hasten(words: Sequence[str]) -> None:
+    gc.set_threshold(_YOUNG_OBJECTS)
     sys.meta_path.insert(0, _NibabelWithoutDicom())
     # A wrong guess only costs time: the parser chooses the device, but it needs NumPy, which is not to be waited for.
     is_elsewhere = any(word in _NOT_ON_THIS_GPU or word.startswith("--scheduler=") for word in words)

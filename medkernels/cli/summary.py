@@ -5,9 +5,11 @@ import errno
 import hashlib
 from collections.abc import Iterable, Mapping
 from pathlib import Path
+from typing import Any
 
 from medkernels.cli import console
 from medkernels.io.tables import read_table, write_table
+from medkernels.parameters import specs
 
 FIGURES = ("metric_before", "metric_after", "largest_displacement_mm", "smallest_jacobian", "overlap", "seconds")
 COLUMNS = (
@@ -16,6 +18,23 @@ COLUMNS = (
     *("landmark_error_before_mm", "landmark_error_after_mm", "dice_before", "dice_after", "picture"),
 )
 _SPARES = ("-new", *(f"-new-{number}" for number in range(2, 10)))
+_FIRST_PARAMETERS = (
+    *("model", "metric", "start", "prealign", "local_search", "grid_spacing", "grid_voxels", "smoothness"),
+    *("prevent_folding", "levels", "skip_levels", "iterations", "tolerance", "optimizer", "bins", "local_contrast"),
+    *("denoise", "window_radius", "interpolation"),
+)
+
+
+class Settings:
+    """Parameters in a `digest`. They read as the first release's did, and later fields count only once changed."""
+
+    def __init__(self, parameters: Any) -> None:
+        changed = (name for name, spec in specs(parameters) if getattr(parameters, name) != spec.default)
+        names = [*_FIRST_PARAMETERS, *sorted(set(changed) - set(_FIRST_PARAMETERS))]
+        self._fields = ", ".join(f"{name}={getattr(parameters, name)!r}" for name in names)
+
+    def __repr__(self) -> str:
+        return f"RegistrationParameters({self._fields})"
 
 
 def digest(value: object) -> str:

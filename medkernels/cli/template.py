@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from medkernels.cli import cluster, console, flags
-from medkernels.cli.summary import digest, stamps
+from medkernels.cli.summary import Settings, digest, stamps
 from medkernels.errors import InputError, MedKernelsError
 from medkernels.io import Outputs, read_transform, read_volume, write_transform, write_volume
 from medkernels.io.outputs import whole_file
@@ -58,7 +58,7 @@ def run(arguments: argparse.Namespace) -> int:
     output = Path(arguments.output).expanduser().absolute()
     stem = output.name[: len(output.name) - len(extension(output))]
     folder, sources = output.with_name(f"{stem}-transforms"), [file for path in images for file in source_files(path)]
-    work = output.with_name(f"{stem}-unfinished") / digest([images, stamps(sources), plan])
+    work = output.with_name(f"{stem}-unfinished") / digest([images, stamps(sources), [*map(Settings, plan)]])
     if not arguments.scheduler:
         flags.chosen_device(arguments.device)
     with contextlib.ExitStack() as cleanup:

@@ -1,13 +1,16 @@
 """A GPU as a device: its compiled kernels, and the streams that jobs run on."""
 
+import functools
 import gc
 import threading
 import weakref
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 
 from medkernels.device import activity, cache, source
 from medkernels.device.base import Device
+from medkernels.device.cpu import CpuDevice
 from medkernels.device.driver import Driver
 from medkernels.device.kernel import Kernel
 from medkernels.device.stream import Lane, Stream
@@ -71,14 +74,45 @@ class CudaDevice(Device):
             lane.pinned.clear()
 
     def _load(self, name: str, text: str, structs: tuple[Struct, ...]) -> dict[str, Kernel]:
-        def build() -> bytes:
-            activity.compile_started()
+        def kernels(binary: bytes) -> dict[str, Kernel]:
+            signatures = source.signatures(text)
+            self.driver.push()
             try:
-                return self.driver.compile(text, name)
+                handles = self.driver.load(binary, signatures)
             finally:
-                activity.compile_ended()
+                self.driver.pop()
+            return {kernel: Kernel(kernel, handle, signatures[kernel], structs) for kernel, handle in handles.items()}
 
-        binary = cache.cached(name, f"{self.driver.compiler}\n{self.limits.capability}\n{text}", build)
-        signatures = source.signatures(text)
-        handles = self.driver.load(binary, signatures)
-        return {kernel: Kernel(kernel, handle, signatures[kernel], structs) for kernel, handle in handles.items()}
+        def build() -> bytes:
+            with activity.compilation():
+                return self.driver.compile(text, name)
+
+        key = f"{self.driver.compiler}\n{self.limits.capability}\n{text}"
+        if (binary := cache.stored(name, key)) is not None:
+            return kernels(binary)
+        return _Compiling(functools.partial(cache.cached, name, key, build), kernels)
+
+
+class _Compiling(dict[str, Kernel]):
+    """A module that compiles in the background, so that those asked for in a row compile side by side.
+
+    It is empty until one of its kernels is looked up, which waits for it.
+    """
+
+    def __init__(self, build: Callable[[], bytes], load: Callable[[bytes], dict[str, Kernel]]) -> None:
+        self._build, self._load, self._lock = build, load, threading.Lock()
+        self._binary: Future[bytes] | None = _compilers().submit(build)
+
+    def __missing__(self, name: str) -> Kernel:
+        with self._lock:
+            if not self:
+                binary, self._binary = self._binary, None  # after a failure, the next look-up tries again
+                self.update(self._load(binary.result() if binary else self._build()))
+        if name not in self:
+            raise KeyError(name)
+        return self[name]
+
+
+@functools.cache
+def _compilers() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(CpuDevice().threads, "medkernels-compiler")

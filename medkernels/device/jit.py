@@ -1,6 +1,7 @@
 """How CPU kernels are compiled."""
 
 import functools
+import gc
 import hashlib
 import inspect
 from collections.abc import Callable
@@ -20,7 +21,12 @@ FAST_MATH = {"reassoc", "contract", "arcp", "nsz", "afn"}
 def jit(function: Callable[..., Any] | None = None, *, inline: bool = False) -> Any:
     """Compile a function with Numba, cached on disk and free of the GIL, for `CpuDevice.run` or `Team.run`."""
     decorator = numba.njit(
-        cache=True, nogil=True, fastmath=FAST_MATH, error_model="numpy", inline="always" if inline else "never"
+        cache=True,
+        nogil=True,
+        fastmath=FAST_MATH,
+        error_model="numpy",
+        inline="always" if inline else "never",
+        no_cfunc_wrapper=True,  # nothing calls it through C, and that wrapper is a tenth of the compile
     )
 
     def compiled(function: Callable[..., Any]) -> Any:
@@ -52,11 +58,23 @@ def _sources_digest(folder: Path) -> str:
 
 
 class _CompileListener(event.Listener):
+    """Numba calls it under its own lock, and not for what it loads from its cache.
+
+    The collector rests meanwhile: a compile makes millions of objects, and tracing them takes a sixth of its time.
+    """
+
+    def __init__(self) -> None:
+        self._was_collecting: list[bool] = []
+
     def on_start(self, _: object) -> None:
         activity.compile_started()
+        self._was_collecting.append(gc.isenabled())
+        gc.disable()
 
     def on_end(self, _: object) -> None:
         activity.compile_ended()
+        if self._was_collecting and self._was_collecting.pop():
+            gc.enable()
 
 
 event.register("numba:compile", _CompileListener())

@@ -54,6 +54,18 @@ def read_volume(source: PathLike, *, like: Volume | None = None) -> Volume:
         return _placed(_one_of(contents.volume, choice), path, contents, like)
 
 
+def read_grey_or_colour(source: PathLike) -> Volume:
+    """As `read_volume`, but without a choice a colour picture stays as it is, in a vector `Volume`."""
+    with _reading(source) as (_, contents, choice):
+        array = contents.volume.array
+        is_colour = array.shape[-1] in (3, 4) and array.dtype.name in ("uint8", "uint16") and not contents.timing
+        return (
+            contents.volume
+            if is_colour and choice is None and not _is_grey(array)
+            else _one_of(contents.volume, choice)
+        )
+
+
 def read_image(source: PathLike, *, like: Volume | None = None) -> Volume | Series:
     """As `read_volume`, but without a choice, colours and components make a vector `Volume`, and times a `Series`."""
     with _reading(source) as (path, contents, choice):

@@ -93,16 +93,16 @@ def large_error_mm(fixed: Volume, moving: Volume) -> float:
     return float(max(LARGE_VOXELS * voxel, LARGE_WIDTHS * np.sort(fixed.spacing * fixed.size)[-2]))
 
 
-def paired_points(points: Any, fixed: Volume) -> tuple[np.ndarray, np.ndarray]:
+def paired_points(points: Any, fixed: Volume, what: str = "the points to check") -> tuple[np.ndarray, np.ndarray]:
     """The two arrays, checked. Slicer gives the points of a 2D image a z, which is dropped."""
     first, second = (np.atleast_2d(np.asarray(side, np.float64)) for side in _two(points, "points"))
     for side in first, second:
         if side.ndim != 2 or side.shape[1] not in (fixed.ndim, 3) or not side.size or not np.isfinite(side).all():
-            raise InputError(f"the points to check need {fixed.ndim} finite coordinates each, as the images have")
+            raise InputError(f"{what} need {fixed.ndim} finite coordinates each, as the images have")
         if side.shape[1] > fixed.ndim and np.ptp(side[:, 2]) > fixed.spacing.max():
-            raise InputError("the images are 2D, but the points to check do not lie in one plane of z")
+            raise InputError(f"the images are 2D, but {what} do not lie in one plane of z")
     if len(first) != len(second):
-        raise InputError(f"the points to check must pair up, but {len(first)} are fixed and {len(second)} moving")
+        raise InputError(f"{what} must pair up, but {len(first)} are fixed and {len(second)} moving")
     return first[:, : fixed.ndim], second[:, : fixed.ndim]
 
 
