@@ -1,4 +1,5 @@
 import dataclasses
+import gc
 import os
 from pathlib import Path
 
@@ -16,6 +17,7 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
+    gc.set_threshold(20_000)  # as the command does: Numba's and pytest's objects take long to trace
     if config.getoption("--small-card"):
         shrink_the_card()
 

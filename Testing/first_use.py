@@ -43,8 +43,10 @@ def resolve(release, system, extra):
 
 
 def main():
-    extras = {"win32": wheels.REQUIREMENTS, "linux": wheels.REQUIREMENTS, "darwin": ["cpu"]}
-    cases = [(release, system, extra) for release in SLICERS for system in SYSTEMS for extra in extras[system]]
+    # Both releases have one Python, and NVIDIA's wheels need nothing that they bundle, so a system tries each once.
+    cases = [(release, "darwin", "cpu") for release in SLICERS]
+    for system, extras in ("win32", list(wheels.REQUIREMENTS)), ("linux", list(wheels.REQUIREMENTS)[::-1]):
+        cases += [(release, system, extra) for release, extra in zip(SLICERS, extras, strict=True)]
     with ThreadPoolExecutor(4) as pool:
         for case, (found, changed) in zip(cases, pool.map(lambda case: resolve(*case), cases), strict=True):
             print(*case, f"resolves to Numba {found['numba']} and NumPy {found['numpy']}")

@@ -6,7 +6,7 @@ import SimpleITK as sitk
 from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
-from medkernels import InputError, Volume, apply_transforms, transform_points
+from medkernels import InputError, Series, Volume, apply_transforms, transform_points
 from medkernels.registration import Transform
 from medkernels.warp import background, is_label_map
 
@@ -149,3 +149,15 @@ def test_a_doubtful_result_warns(caplog, transform, warning):
 def test_bad_input(arguments, cause):
     with pytest.raises(InputError, match=cause):
         apply_transforms(**{"image": smooth(1), "transforms": affine(), "like": smooth(2)} | arguments)
+
+
+@pytest.mark.parametrize("components", [(), (2,)])
+def test_a_series_stays_one_with_its_timing(components):
+    first, like = smooth(0, 3, components), smooth(1)
+    frames = np.stack([first.array * gain for gain in (1, -2, 3)])
+    geometry = first.spacing, first.origin, first.direction
+    series = Series(frames, *geometry, is_vector=bool(components), time_step=2.5, time_origin=4)
+    for given in series, series.to_sitk():
+        result = apply_transforms(given, affine(), like, outside=0)
+        assert (result.time_step, result.time_origin) == (2.5, 4) and result.grid.same_grid(like)
+        np.testing.assert_allclose(result.array, [resampled(series[n], like, [affine()]) for n in range(3)], atol=1e-6)

@@ -11,6 +11,7 @@ from pydicom import Dataset, uid
 
 from medkernels import InputError, Volume
 from medkernels.io import read_volume
+from medkernels.io.volumes import read_image
 
 SLOPE = np.array([3.0, -5.0, 7.0])
 SPACING = 0.5, 0.75  # along a row, along a column
@@ -396,3 +397,28 @@ def test_damage_in_one_series_spares_the_others(tmp_path):
 def test_what_is_not_read_is_refused_by_name(tmp_path, tags, cause):
     with pytest.raises(InputError, match=cause):
         read_volume(save(tmp_path / "a.dcm", PIXELS, **tags))
+
+
+@pytest.mark.parametrize(
+    ("name", "values", "timing", "warning"),
+    [
+        ("TriggerTime", (20, 60, 100), (0.02, 0.04), ""),
+        ("AcquisitionTime", ("101558.5", "101601", "101603.5"), (0, 2.5), ""),
+        ("FrameReferenceTime", (0, 1000, 4000), (0, 2), "steps of 1 to 3 s"),
+        ("TemporalPositionIdentifier", (9, 10, 11), (0, 1), "assumed to be 1 s apart"),
+        ("EchoTime", (10, 40, 80), None, ""),
+        ("FlipAngle", (5, 10, 15), None, ""),
+    ],
+)
+def test_time_points_and_nothing_else_make_a_series(tmp_path, caplog, name, values, timing, warning):
+    for repeat, value in enumerate(values):
+        write_series(tmp_path, [0, 2, 4], repeat=repeat, each=lambda n, value=value: {name: value})
+    if timing is None:
+        with pytest.raises(InputError, match="holds 3 series"):
+            read_image(tmp_path)
+        return
+    series = read_image(tmp_path)
+    assert (series.time_origin, series.time_step) == pytest.approx(timing)
+    assert warning in caplog.text and bool(warning) == bool(caplog.text)
+    for repeat in range(3):
+        assert_ramp(series[repeat], offset=1000 * repeat)

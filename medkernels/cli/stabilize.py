@@ -24,7 +24,9 @@ COLUMNS = (
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("series", metavar="SERIES", help="a 4D NIfTI, NRRD, MetaImage or MGH file")
+    parser.add_argument(
+        "series", metavar="SERIES", help="a 4D NIfTI, NRRD, MetaImage or MGH file, or a DICOM series with time points"
+    )
     parser.add_argument("--output", required=True, metavar="OUT", help="the corrected series, with the same timing")
     parser.add_argument("--motion", metavar="OUT.csv", help="each frame's angles, shifts and displacement")
     parser.add_argument("--reference", type=int, default=0, metavar="N", help="the frame that stays (default: 0)")

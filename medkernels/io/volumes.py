@@ -68,7 +68,7 @@ def read_grey_or_colour(source: PathLike) -> Volume:
 
 def read_image(source: PathLike, *, like: Volume | None = None) -> Volume | Series:
     """As `read_volume`, but without a choice, colours and components make a vector `Volume`, and times a `Series`."""
-    with _reading(source) as (path, contents, choice):
+    with _reading(source, joins_times=True) as (path, contents, choice):
         volume = contents.volume
         if choice is not None or volume.array.shape[-1] == 1:
             return _placed(_one_of(volume, choice), path, contents, like)
@@ -129,7 +129,7 @@ def _times_of_vectors(path: Path) -> tuple[int, tuple[float, float]] | None:
 
 def read_whole(source: PathLike) -> Contents:
     """As `read_volume`, but without a choice all colours or time points stay, in a vector `Volume`."""
-    with _reading(source) as (_, contents, choice):
+    with _reading(source, joins_times=True) as (_, contents, choice):
         if choice is None and contents.volume.array.shape[-1] > 1:
             return contents
         return Contents(_one_of(contents.volume, choice), contents.notes)
@@ -142,12 +142,12 @@ def read_grid(source: PathLike) -> Volume:
 
 
 @contextlib.contextmanager
-def _reading(source: PathLike) -> Iterator[tuple[Path, Contents, str | None]]:
+def _reading(source: PathLike, joins_times: bool = False) -> Iterator[tuple[Path, Contents, str | None]]:
     """Errors and warnings name the file."""
     path, choice = split_choice(source)
     path = existing(path)
     try:
-        contents, choice = _read_contents(path, choice)
+        contents, choice = _read_contents(path, choice, joins_times)
         yield path, contents, choice
     except InputError as error:
         raise InputError(f"cannot read {path}: {error}") from None
@@ -155,13 +155,15 @@ def _reading(source: PathLike) -> Iterator[tuple[Path, Contents, str | None]]:
         logging.getLogger("medkernels").warning("%s %s", path, note)
 
 
-def _read_contents(path: Path, choice: str | None) -> tuple[Contents, str | None]:
+def _read_contents(path: Path, choice: str | None, joins_times: bool) -> tuple[Contents, str | None]:
     """Also what is left of `choice`, which may have gone to choose a series."""
     if not (path.is_dir() or dicom.is_dicom(path)):
         return _format(path).read(path), choice
     stacks = dicom.find_stacks(path)
     if len(stacks) == 1:
         return stacks[0].read(), choice
+    if joins_times and choice is None and (contents := dicom.read_time_points(stacks)):
+        return contents, None
     listing = []
     for _, alike in itertools.groupby(enumerate(stacks), lambda pair: pair[1].slices[0].series):
         lines = [f"@{index} {stack}" for index, stack in alike]

@@ -30,16 +30,17 @@ class Stack:
         return ", ".join([first.title, *marks, f"{len(self.slices)} image{'s' * (len(self.slices) > 1)}"])
 
     def read(self) -> Contents:
-        for refusal in [*(f"{item.path.name} {item.refusal}" for item in self.slices if item.refusal), self.refusal]:
-            if refusal:
-                raise InputError(refusal)
+        return read_together([self])[0]
+
+    def _assembled(self, frames: list[np.ndarray]) -> Contents:
         first = self.slices[0]
         notes = list(dict.fromkeys([*self.notes, *(note for item in self.slices for note in item.notes)]))
         places = (np.array([item.position for item in self.slices]) - first.position) @ first.axes
         step = places[-1, 2] / (len(places) - 1) if len(places) > 1 else first.spacing[2]
         spacing = np.array([*first.spacing[:2], step])
         stray = np.abs(places / spacing - np.outer(range(len(places)), [0, 0, 1])).max(axis=0) > REGULAR_TOLERANCE
-        volume = Volume(self._voxels(), spacing, first.position, first.axes, is_vector=True)
+        voxels = np.stack(frames, dtype=np.float32 if any(frame.dtype == np.float32 for frame in frames) else None)
+        volume = Volume(voxels, spacing, first.position, first.axes, is_vector=True)
         if not stray.any():
             return Contents(volume, notes)
         faults = " and ".join(
@@ -57,14 +58,18 @@ class Stack:
         )
         return Contents(volume.with_array(volume.array[..., None], is_vector=True), notes)
 
-    def _voxels(self) -> np.ndarray:
-        files = defaultdict(list)
-        for item in self.slices:
+
+def read_together(stacks: list[Stack]) -> list[Contents]:
+    """A file that holds frames of several is decoded once."""
+    files = defaultdict(list)
+    for stack in stacks:
+        for refusal in [*(f"{item.path.name} {item.refusal}" for item in stack.slices if item.refusal), stack.refusal]:
+            if refusal:
+                raise InputError(refusal)
+        for item in stack.slices:
             files[item.path].append(item)
-        values = {path: iter(read_values(items)) for path, items in files.items()}
-        frames = [next(values[item.path]) for item in self.slices]
-        kinds = {frame.dtype for frame in frames}
-        return np.stack(frames, dtype=np.float32 if np.dtype(np.float32) in kinds else None)
+    values = {path: iter(read_values(items)) for path, items in files.items()}
+    return [stack._assembled([next(values[item.path]) for item in stack.slices]) for stack in stacks]
 
 
 def _straightened(volume: Volume, places: np.ndarray) -> Volume:
