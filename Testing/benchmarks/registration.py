@@ -79,7 +79,7 @@ def kernels(device, case):
         similarity, gradient = Similarity(backend, level, lattice, ["mi"], parameters), backend.empty(lattice.shape)
         coefficients = backend.upload(np.random.default_rng(0).normal(0, 1, lattice.shape).astype(np.float32))
         similarity.freeze(np.eye(4), coefficients)
-        evaluate = functools.partial(similarity.enqueue, coefficients, gradient)
+        evaluate = functools.partial(similarity.enqueue, coefficients, gradient, backend.zeros((2,), np.int64))
         yield Row(f"{LARGE}, MI and its gradient", device_ms(stream, stream.record(evaluate)), note="resident")
         values = level.fixed.values
         byte_ms = device_ms(stream, functools.partial(stream.copy, stream.empty(values.shape), values)) / 8

@@ -82,3 +82,11 @@ def self_similarity(fixed, moving, used):
         return centred / np.sqrt((centred**2).sum(axis=0) + 0.3)
 
     return -((descriptors(fixed.astype(float)) - descriptors(moving)) ** 2).sum() / 2 / used.sum()
+
+
+def stretch(coefficients, spacing, columns):
+    """At each node, how far the whole Jacobian matrix is from a turn."""
+    slopes = [np.diff(coefficients, axis=2 - k, append=coefficients.take([-1], 2 - k)) / spacing[k] for k in range(3)]
+    jacobians = columns @ (np.eye(3) + np.stack(slopes, axis=-1))
+    excess = jacobians.swapaxes(-1, -2) @ jacobians - np.eye(3)
+    return np.sum(excess**2, axis=(-1, -2)) + np.trace(excess, axis1=-1, axis2=-2) ** 2

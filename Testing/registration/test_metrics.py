@@ -1,5 +1,7 @@
 """Each term's value against float64, and each gradient against finite differences."""
 
+import dataclasses
+
 import numpy as np
 import pytest
 from scipy import ndimage
@@ -7,19 +9,19 @@ from scipy.spatial.transform import Rotation
 
 from medkernels import RegistrationParameters, Volume
 from medkernels.registration import Transform, pyramid
-from medkernels.registration.backend import RING
+from medkernels.registration.backend import TALLY_ONE
 from medkernels.registration.devices import open_backend
 from medkernels.registration.images import prepare
 from medkernels.registration.models.affine import Affine
 from medkernels.registration.models.lattice import Lattice
 from medkernels.registration.models.rigid import Rigid
 from medkernels.registration.models.spline import Spline
-from medkernels.registration.optimizers import Step
-from medkernels.registration.problem import SumOfTerms
-from medkernels.registration.sampler import Sampler
+from medkernels.registration.problem import sum_of_terms
 from medkernels.registration.support import Support
-from medkernels.registration.terms import bending, folding, strain
+from medkernels.registration.terms import bending, folding, rigidity, strain
 from medkernels.registration.terms.correlation import VARIANCE_FLOOR
+from medkernels.registration.terms.difference import Difference
+from medkernels.registration.terms.landmarks import Landmarks
 from medkernels.registration.terms.similarity import Similarity
 from Testing.registration import reference
 
@@ -51,7 +53,10 @@ def places(backend, similarity, coefficients):
     level, lattice = similarity.positions.level, similarity.positions.lattice
     fixed = lattice.fixed.volume
     points = np.indices(fixed.size).T @ fixed.lps_from_index[:3, :3].T + fixed.origin
-    return Transform(MATRIX, lattice.exported(backend, coefficients, 3)).map_points(points) / level.moving.spacing
+    return (
+        Transform(MATRIX, lattice.exported(backend, backend.upload(coefficients), 3)).map_points(points)
+        / level.moving.spacing
+    )
 
 
 def expected(backend, similarity, coefficients, metrics, used=None):
@@ -74,6 +79,12 @@ def expected(backend, similarity, coefficients, metrics, used=None):
     return cost, used
 
 
+def evaluated(backend, similarity, coefficients):
+    gradient, tally = backend.empty(coefficients.shape), backend.zeros(similarity.worth.shape[1:], np.int64)
+    similarity.enqueue(backend.upload(coefficients), gradient, tally)
+    return similarity.worth[0] @ backend.download(tally), backend.download(gradient)
+
+
 def uphill(gradient):
     return np.float32(2e-3 * np.random.default_rng(2).random(gradient.shape) * np.sign(gradient))
 
@@ -83,60 +94,89 @@ def test_value_and_gradient_match_float64(device, metrics):
     metrics = metrics.split("+")
     with open_backend(device) as backend:
         similarity, coefficients = scene(backend, *metrics)
-        gradient, resident = backend.empty(coefficients.shape), backend.upload(coefficients)
-        backend.repeatable(lambda: similarity.enqueue(resident, gradient))()
+        found, gradient = evaluated(backend, similarity, coefficients)
         cost, used = expected(backend, similarity, coefficients, metrics)
         assert 0.5 < used.mean() < 0.9
         assert similarity.sampler.count == used.sum()
-        assert similarity.cost == pytest.approx(cost, abs=5e-5 * sum(map(GAINS.get, metrics)))
+        assert found == pytest.approx(cost, abs=5e-5 * sum(map(GAINS.get, metrics)))
 
-        gradient = backend.download(gradient)
         step = uphill(gradient)
         ahead, behind = (expected(backend, similarity, coefficients + s * step, metrics, used)[0] for s in (1, -1))
         assert np.sum(gradient * step) == pytest.approx((ahead - behind) / 2, rel=2e-3)
 
 
-def test_a_sampler_reads_every_channel_at_the_same_positions(device):
+def test_channels_and_guides_add_their_own_costs_over_their_own_voxels(device):
     with open_backend(device) as backend:
-        similarity, coefficients = scene(backend, "mi")
-        level = similarity.positions.level
-        spline, moving = backend.download(level.spline), backend.download(level.moving.values)
-        sampler = Sampler(backend, similarity.positions, [level.spline, backend.upload(3 - 2 * spline)])
-        sampler.move(backend.upload(coefficients))
-        sampler.select()
-        used, index = backend.download(sampler.marks) == 0, places(backend, similarity, coefficients)
-        for channel, image in enumerate([moving, 3 - 2 * moving]):
-            found = backend.download(sampler.read(channel))[..., 3]
-            assert found[used] == pytest.approx(reference.moving_values(image, index)[used], abs=3e-4)
+        main, coefficients = scene(backend, "mi")
+        level, lattice = main.positions.level, main.positions.lattice
+        moving = backend.download(level.moving.values)
+        half = backend.upload(np.float32(np.indices(level.fixed.values.shape)[2] < 20))
+        other = dataclasses.replace(level, spline=backend.upload(1 - backend.download(level.spline)))
+        channel = dataclasses.replace(other, fixed=level.fixed._replace(mask=half))
+        guide = dataclasses.replace(other, fixed=level.fixed._replace(mask=None))
+        level = dataclasses.replace(level, channels=(channel,), guides=(guide,))
+        similarity = Similarity(backend, level, lattice, ["mi"], RegistrationParameters(bins=16), True)
+        similarity.freeze(MATRIX, backend.upload(coefficients))
+        found, gradient = evaluated(backend, similarity, coefficients)
+        index, first = places(backend, main, coefficients), backend.download(level.fixed.values)
+        inside = ((index >= -0.5) & (index < np.array(level.moving.size) - 0.5)).all(axis=-1)
+        used = inside & lattice.fixed.mask
+        narrow = used & (backend.download(half) > 0)
+
+        def cost(values):
+            second = reference.moving_values(moving, places(backend, main, values))
+            parts = (used, second), (narrow, 1 - second)
+            nats = sum(at.sum() * reference.information(first[at], image[at], 16, False) for at, image in parts)
+            return (Difference.gain * np.sum((first - 1 + second)[inside] ** 2) - nats / np.sqrt(2)) / used.sum()
+
+        step = uphill(gradient)
+        assert found == pytest.approx(cost(coefficients), rel=2e-4)
+        assert np.sum(gradient * step) == pytest.approx(
+            (cost(coefficients + step) - cost(coefficients - step)) / 2, rel=2e-3
+        )
 
 
-@pytest.mark.parametrize("name", ["bending", "strain", "folding"])
+@pytest.mark.parametrize("name", ["bending", "strain", "folding", "rigidity", "landmarks"])
 def test_a_penalty_matches_float64_and_adds_to_the_gradient(device, name):
     with open_backend(device) as backend:
         similarity, coefficients = scene(backend, "mi")
-        sampler, spacing, coefficients = similarity.sampler, similarity.positions.lattice.spacing, 3 * coefficients
+        sampler, lattice, coefficients = similarity.sampler, similarity.positions.lattice, 3 * coefficients
+        spacing, rng, axes = lattice.spacing, np.random.default_rng(3), lattice.fixed.volume.direction
         share = np.prod(spacing / similarity.positions.level.fixed.spacing) / sampler.count
+        weights = np.float32(rng.random(lattice.shape[:3]).round(0) * 0.1)
+        points = lattice.fixed.centre + rng.uniform(-0.5, 0.5, (40, 3)) * lattice.fixed.extent_mm @ axes.T
+        points = points, points + rng.normal(0, 1.5, points.shape)
+        tolerances, pulls = rng.uniform(0.5, 3, 40), rng.uniform(0, 0.1, 40)
 
         def cost(values):
+            if name == "landmarks":
+                landed = Transform(MATRIX, lattice.exported(backend, backend.upload(values), 3)).map_points(points[0])
+                excess = np.maximum(np.linalg.norm(landed - points[1], axis=1) - tolerances, 0)
+                return pulls @ (np.hypot(1, excess / 1.3) - 1)
             values = values[..., :3].astype(float)
-            if name == "bending":
-                return (
-                    share * bending.WEIGHT * 3 * 2 * 1.5**2 * reference.bending(values, spacing, bending.KNEE * 2 / 1.5)
-                )
-            if name == "strain":
-                return share * 0.7 * reference.strain(values, spacing, strain.KNEE)
-            return share * folding.WEIGHT * reference.folding(values, spacing, folding.MARGIN)
+            return (
+                share
+                * {
+                    "bending": lambda: (
+                        bending.WEIGHT * 13.5 * reference.bending(values, spacing, bending.KNEE * 2 / 1.5)
+                    ),
+                    "strain": lambda: 0.7 * reference.strain(values, spacing, strain.KNEE),
+                    "folding": lambda: folding.WEIGHT * reference.folding(values, spacing, folding.MARGIN),
+                    "rigidity": lambda: np.sum(weights * reference.stretch(values, spacing, MATRIX[:3, :3] @ axes)),
+                }[name]()
+            )
 
-        make, *weights = {
-            "bending": (bending.bending, 3, 2, 1.5),
-            "strain": (strain.strain, 0.7),
-            "folding": (folding.folding,),
-        }[name]
-        term = make(backend, sampler, *weights)
+        term = {
+            "bending": lambda: bending.bending(backend, sampler, 3, 2, 1.5),
+            "strain": lambda: strain.strain(backend, sampler, 0.7),
+            "folding": lambda: folding.folding(backend, sampler),
+            "rigidity": lambda: rigidity.rigidity(backend, sampler, MATRIX, weights),
+            "landmarks": lambda: Landmarks(backend, lattice, MATRIX, points, tolerances, pulls, 1.3),
+        }[name]()
         before = np.float32(np.ones_like(coefficients) * [0.01, 0.02, 0.03, 0])
-        gradient, resident = backend.upload(before), backend.upload(coefficients)
-        backend.repeatable(lambda: term.enqueue(resident, gradient))()
-        assert term.cost == pytest.approx(cost(coefficients), rel=1e-5)
+        gradient, tally = backend.upload(before.copy()), backend.upload(np.array([TALLY_ONE]))
+        term.enqueue(backend.upload(coefficients), gradient, tally)
+        assert backend.download(tally)[0] / TALLY_ONE - 1 == pytest.approx(cost(coefficients), rel=1e-5)
         gradient = backend.download(gradient) - before
         step = uphill(gradient)
         assert np.sum(gradient * step) == pytest.approx(
@@ -144,26 +184,26 @@ def test_a_penalty_matches_float64_and_adds_to_the_gradient(device, name):
         )
 
 
-def along_the_direction(length, keep, row=RING):
-    return Step(np.eye(2 * RING)[RING] * length, keep, 0, row)
-
-
-@pytest.mark.parametrize("model", [Rigid, Affine, Spline])
-def test_each_models_slope_matches_differences_away_from_the_start(device, model):
+@pytest.mark.parametrize("kind", [Rigid, Affine, Spline])
+def test_each_models_slope_matches_differences_away_from_the_start(device, kind):
     with open_backend(device) as backend:
-        similarity, coefficients = scene(backend, "mi", cell=model is not Spline)
-        if model is Spline:
-            terms = [
-                bending.bending(backend, similarity.sampler, 1, 1, 1.2),
-                folding.folding(backend, similarity.sampler),
-            ]
-            spline = Spline(backend, similarity.positions.lattice, backend.upload(3 * coefficients), True)
-            problem = SumOfTerms(backend, spline, similarity, terms)
+        similarity, coefficients = scene(backend, "mi", cell=kind is not Spline)
+        sampler, terms = similarity.sampler, []
+        if kind is Spline:
+            terms = [bending.bending(backend, sampler, 1, 1, 1.2), folding.folding(backend, sampler)]
+            model, start = Spline(backend, sampler.positions.lattice, backend.upload(coefficients), True), coefficients
         else:
-            problem = SumOfTerms(backend, model(backend, similarity.positions, [ROD]), similarity)
-        start = problem.attempt(along_the_direction(0, True))
-        problem.attempt(along_the_direction(-0.8 / start.largest, True))
-        start = problem.attempt(along_the_direction(0, True))
-        length = 0.01 / start.largest
-        ahead, behind = (problem.attempt(along_the_direction(sign * length, False, RING + 1)).cost for sign in (1, -1))
-        assert length * start.products[RING] == pytest.approx((ahead - behind) / 2, rel=0.01)
+            model = kind(backend, sampler, [ROD])
+            start = np.float32(np.random.default_rng(0).normal(0, 0.15, (4, 4)) * [1, 1, 1, 0])
+        problem = sum_of_terms(backend, model, similarity, terms)
+
+        def cost(values):
+            backend.copy(problem.parameters, backend.upload(values))
+            backend.copy(problem.tally, backend.zeros(problem.tally.shape, np.int64))
+            problem.evaluate()
+            return problem.worth[0] @ backend.download(problem.tally)
+
+        cost(start := 3 * start)
+        gradient = backend.download(problem.gradient)
+        step = 5 * uphill(gradient)
+        assert np.sum(gradient * step) == pytest.approx((cost(start + step) - cost(start - step)) / 2, rel=0.01)

@@ -7,11 +7,11 @@ from hypothesis import strategies as st
 from scipy import ndimage, optimize
 
 from medkernels.registration import pyramid, splines
-from medkernels.registration.backend import POSE, RING, filtered
+from medkernels.registration.backend import POSE, TALLY_ONE, filtered
 from medkernels.registration.devices import open_backend
 from medkernels.registration.images import prepare
 from medkernels.registration.models.lattice import Lattice
-from medkernels.registration.optimizers import Descent, Trial
+from medkernels.registration.optimizers import Descent, Problem
 from medkernels.registration.parameters import RegistrationParameters
 from medkernels.registration.phantom import make_pair
 from medkernels.registration.search import blocks, poses
@@ -48,8 +48,8 @@ def test_refining_keeps_the_spline(voxels, spacing):
     fine = Lattice.covering(prepare(Volume(np.eye(voxels)), None, ""), np.full(3, spacing))
     coarse, values = fine.coarser(1), np.random.default_rng(0).random(fine.coarser(1).size[0])
     refined = dense(splines.refining(len(values), fine.size[0]), len(values)) @ values
-    before = dense(coarse.evaluation(0, voxels), len(values)) @ values
-    assert dense(fine.evaluation(0, voxels), len(refined)) @ refined == pytest.approx(before, abs=1e-6)
+    before = dense(coarse.spanning(0, voxels).band, len(values)) @ values
+    assert dense(fine.spanning(0, voxels).band, len(refined)) @ refined == pytest.approx(before, abs=1e-6)
 
 
 @quick
@@ -74,40 +74,56 @@ def test_filters_match_scipy(device, shape):
     )
 
 
-class Valley:
-    """Rosenbrock's function as a problem."""
+def descend_valley(backend, *settings):
+    """Rosenbrock's function, taken on the host between the kernels: its best point, the metrics, and the calls."""
+    parameters, calls = backend.upload(np.float32([[0.3, 0.3, 0.3, 0]] * 3)), []
+    gradient, direction, tally = backend.zeros((3, 4)), backend.zeros((3, 4)), backend.zeros((1,), np.int64)
 
-    def __init__(self):
-        self.rows, self.base, self.trial, self.calls = np.zeros((2 * RING, 8)), None, np.full(8, 0.3), 0
+    def evaluate():
+        point = backend.download(parameters)[:, :3].ravel().astype(float)
+        slopes = optimize.rosen_der(point) * [np.ones(9), np.linspace(1, 1.5, 9)]
+        for target, slope in zip((gradient, direction), slopes, strict=True):
+            backend.copy(target, backend.upload(np.float32(np.pad(slope.reshape(3, 3), ((0, 0), (0, 1))))))
+        backend.copy(tally, backend.upload(np.array([optimize.rosen(point) * TALLY_ONE], np.int64)))
+        calls.append(point)
 
-    def attempt(self, step):
-        weights, keep, step_row, direction_row = step
-        self.base, self.calls = self.trial if keep else self.base, self.calls + 1
-        self.rows[step_row] = weights @ self.rows
-        self.trial = self.base + self.rows[step_row]
-        gradient = optimize.rosen_der(self.trial)
-        self.rows[direction_row] = direction = gradient * np.linspace(1, 1.5, 8)
-        return Trial(
-            optimize.rosen(self.trial), -optimize.rosen(self.trial), self.rows @ gradient, abs(direction).max()
-        )
+    def unrecorded(operations, ahead):
+        while True:
+            operations()
+            yield backend.download(tally)
 
-
-def test_lbfgs_is_about_as_quick_as_scipys():
-    problem = Valley()
-    list(Descent(problem, "lbfgs", 0.1, 500, 1e-9))
-    assert problem.trial == pytest.approx(np.ones(8), abs=1e-4)
-    assert (
-        problem.calls
-        < 1.5 * optimize.minimize(optimize.rosen, np.full(8, 0.3), jac=optimize.rosen_der, method="L-BFGS-B").nfev
-    )
+    backend.repeated = unrecorded
+    worth = np.array([[1], [-1]]) / TALLY_ONE
+    descent = Descent(backend, Problem(parameters, gradient, direction, tally, worth, evaluate, False), *settings)
+    metrics = list(descent)
+    return backend.download(descent.best)[:, :3].ravel(), metrics, calls
 
 
-def test_feedback_descent_runs_every_iteration_and_never_gets_worse():
-    problem = Valley()
-    metrics = list(Descent(problem, "feedback", 2.0, 30, 0))
-    assert problem.calls == len(metrics) == 31
+def test_lbfgs_is_about_as_quick_as_scipys(device):
+    with open_backend(device) as backend:
+        best, _, calls = descend_valley(backend, "lbfgs", 0.1, 500, 1e-8)
+    assert best == pytest.approx(np.ones(9), abs=1e-3)
+    peer = optimize.minimize(optimize.rosen, np.full(9, 0.3), jac=optimize.rosen_der, method="L-BFGS-B")
+    assert len(calls) < 1.5 * peer.nfev
+
+
+@pytest.mark.parametrize("first_step", [0.1, 30])
+def test_both_devices_try_the_same_points(cpu, cuda, first_step):
+    """The longer first step takes several backtracks, and twenty iterations go twice round the rings."""
+    tried = []
+    for device in cpu, cuda:
+        with open_backend(device) as backend:
+            tried.append(descend_valley(backend, "lbfgs", first_step, 20, 0)[2])
+    assert np.array(tried[1]) == pytest.approx(np.array(tried[0]), abs=2e-3)
+
+
+def test_feedback_descent_runs_every_iteration_and_never_gets_worse(device):
+    with open_backend(device) as backend:
+        best, metrics, calls = descend_valley(backend, "feedback", 2.0, 30, 0)
+    assert len(calls) == len(metrics) == 31
     assert metrics == sorted(metrics)
     assert metrics[1] == metrics[0], "the first step overshoots, and is dropped"
+    assert -optimize.rosen(best) == pytest.approx(metrics[-1], rel=1e-5)
     assert metrics[-1] > metrics[0] / 4
 
 

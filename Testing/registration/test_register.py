@@ -147,7 +147,7 @@ def test_every_parameter_does_something():
 
     assert [name for name, value in CHANGES.items() if outcome(**{name: value}) == outcome()] == []
     assert outcome(metric="lcc") != outcome(metric="lcc", window_radius=4)
-    assert {*CHANGES, "window_radius", "prevent_folding"} == {
+    assert {*CHANGES, "window_radius", "prevent_folding", "point_tolerance"} == {
         f.name for f in dataclasses.fields(RegistrationParameters)
     }
     assert register(p.fixed, moving, **QUICK, metric="mi", window_radius=4).warnings == (

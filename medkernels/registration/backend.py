@@ -8,7 +8,7 @@ gives the same bits.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -29,18 +29,13 @@ POSE_BINS = 16  # the pose search has only a few thousand samples to fill its hi
 DESCRIPTOR_BITS = 60
 DESCRIPTOR_FLOOR = 1e-3  # differences between patches below this are noise
 BLOCK = 4  # voxels along the edge of a block of the local search
-RING = 10  # an optimiser's rows 0 to RING - 1 hold steps, and the next RING directions
+TALLY_ONE = 2**36  # a cost of 1 in a tally, which is a sum of integers
+MOST_COST = 1000.0  # that one block or tile may add to a tally, so that a wild trial cannot overflow it
 
 MATRIX = "float4", 3
 MAPPING = Struct("Mapping", per_mm=MATRIX, per_voxel=MATRIX, origin="float4", last="float4")
 """In moving voxels: the steps for a millimetre of displacement and for a fixed voxel, the place of the first fixed
 voxel, and the last moving voxel."""
-
-STEP = Struct("Step", weights=("float", 2 * RING), keep="int", step_row="int", direction_row="int")
-"""See `optimizers.Step`."""
-
-SUMS = Struct("Sums", products=("double", 2 * RING), largest="double")
-"""Over a share of the nodes: the gradient's product with each row, and the direction's largest magnitude."""
 
 POSE = Struct("Pose", turn=MATRIX, place="float4")
 """From a point to a voxel of the moving image."""
@@ -88,11 +83,20 @@ class Backend(Protocol):
     def download(self, array: Array) -> np.ndarray: ...
     def copy(self, target: Array, source: Array) -> None: ...
 
-    def mailbox(self, shape: tuple[int, ...], dtype: DTypeLike = np.float32) -> np.ndarray:
-        """A small host array of zeros that kernels can read and write."""
+    def fetch(self, array: Array) -> np.ndarray:
+        """As `download`, for an array that will not be used again."""
 
-    def repeatable(self, operations: Callable[[], None]) -> Callable[[], None]:
-        """A function that runs `operations`, which must allocate nothing, and waits for them."""
+    def constant(self, array: np.ndarray) -> Array:
+        """A small array that neither side will change. It is uploaded once, however often it is asked for."""
+
+    def mailbox(self, shape: tuple[int, ...], dtype: DTypeLike = np.float32) -> np.ndarray:
+        """A small host array that kernels can write."""
+
+    def repeated(self, operations: Callable[[], None], ahead: bool) -> Iterator[None]:
+        """Run `operations`, which must allocate nothing, for ever; yields as each run ends.
+
+        With `ahead`, the next run may have begun by then, so that the device never waits.
+        """
 
     def kernels(self, stage: str) -> Any:
         """The class `Kernels` of the file of that name in `cpu` or `cuda`."""
@@ -115,22 +119,17 @@ class ContrastKernels(Protocol):
 
 
 class SamplerKernels(Protocol):
-    def select(self, sampling: Sampling, masks: Masks, marks: Array) -> int:
-        """Write a uint8 for each fixed voxel: EXCLUDED if it is masked or lands outside, else 0. Count the zeros."""
+    def select(self, sampling: Sampling, masks: Masks, marks: Array, narrow: bool) -> int:
+        """Write a uint8 for each fixed voxel: EXCLUDED if it is masked or lands outside, else 0. Count the zeros.
+
+        With `narrow`, what is marked EXCLUDED already stays so.
+        """
 
     def sample(self, sampling: Sampling, spline: Array, marks: Array, samples: Array) -> None:
         """Store the moving spline's gradient and value for each voxel that takes part."""
 
     def carry_back(self, sampling: Sampling, marks: Array, samples: Array, slopes: Array, add: bool) -> None:
         """From a cost's derivative by each sampled value, put in `sampling.rows` its derivative by them, or add it."""
-
-
-class VectorKernels(Protocol):
-    def take_step(self, step: Array, rows: Array, base: Array, trial: Array) -> None:
-        """For one STEP: if keep, `base = trial`. The weighted sum goes to the step row, and `trial = base + step`."""
-
-    def measure_direction(self, step: Array, gradient: Array, direction: Array, rows: Array, sums: np.ndarray) -> None:
-        """Put `direction` in its row, and fill a mailbox of SUMS."""
 
 
 class PoseKernels(Protocol):
@@ -155,7 +154,7 @@ class OutputKernels(Protocol):
     def field(self, job: str, shape: tuple[int, ...], geometry: Any, spline: Array | None) -> np.ndarray:
         """Vectors of three for "displacement" and "inverse", floats for "jacobian", ROW_EXTREMES for "extremes"."""
 
-    def warp(self, job: str, shape: tuple[int, ...], geometry: Any, spline: Array | None, image: Array) -> np.ndarray:
+    def warp(self, job: str, shape: tuple[int, ...], geometry: Any, spline: Array | None, image: Array) -> Array:
         """`image` by "nearest", "linear" or, once it is prefiltered, "cubic" interpolation."""
 
 
@@ -172,7 +171,7 @@ def filtered(backend: Backend, array: Array, bands: Sequence[np.ndarray | None])
     for axis, band in enumerate(bands):
         if band is not None:
             target = backend.empty((*array.shape[:axis], len(band), *array.shape[axis + 1 :]))
-            kernels.filter(array, backend.upload(band), axis, target)
+            kernels.filter(array, backend.constant(band), axis, target)
             array = target
     return array
 

@@ -19,9 +19,7 @@ CLOSE_RIVAL = 0.9  # of the best start's evidence
 
 def doubts(findings: dict[str, Any], model: str, change: np.ndarray, fixed: Image, moving: Image) -> list[str]:
     """One line for each reason to distrust the result. `change` is the matrix that the linear stages added."""
-    found = []
-    if findings["smallest_jacobian"] <= 0:
-        found.append("the transform folds the image: its Jacobian determinant is not positive everywhere")
+    found = about_folds(findings["smallest_jacobian"])
     smaller = min(1.0, moving.share * moving.extent_mm.prod() / (fixed.share * fixed.extent_mm.prod()))
     if (overlap := findings["overlap"]) < LEAST_OVERLAP * (1 if fixed.is_flat else smaller):
         found.append(f"only {overlap:.0%} of the fixed image overlaps the moving image")
@@ -40,6 +38,10 @@ def doubts(findings: dict[str, Any], model: str, change: np.ndarray, fixed: Imag
     return found + _about_starts(findings["choices"]["starts"])
 
 
+def about_folds(least: float) -> list[str]:
+    return ["the transform folds the image: its Jacobian determinant is not positive everywhere"] * (least <= 0)
+
+
 def _about_starts(starts: list[dict[str, Any]]) -> list[str]:
     proper = [start for start in starts if start["origin"] != "mirrored"]
     if starts and (not proper or proper[0]["evidence"] < CLOSE_RIVAL):
@@ -51,7 +53,7 @@ def _about_starts(starts: list[dict[str, Any]]) -> list[str]:
     return []
 
 
-def idle(parameters: RegistrationParameters, has_initial: bool) -> list[str]:
+def idle(parameters: RegistrationParameters, has_initial: bool, has_points: bool) -> list[str]:
     """One line for each setting that was changed from its default, but that this kind of run does not read."""
     spline = "grid_spacing", "grid_voxels", "smoothness", "prevent_folding", "local_search", "optimizer"
     reasons = dict.fromkeys(() if parameters.model == "bspline" else spline, f"with model {parameters.model}")
@@ -65,4 +67,6 @@ def idle(parameters: RegistrationParameters, has_initial: bool) -> list[str]:
         reasons["grid_voxels"] = "beside grid_spacing"
     if has_initial:
         reasons["start"] = "with an initial transform"
+    if not has_points:
+        reasons["point_tolerance"] = "without points"
     return unread(parameters, reasons)

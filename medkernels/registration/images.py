@@ -90,9 +90,12 @@ class Image:
         return float(np.exp(np.log(np.maximum(extent, np.median(extent) / 4)).mean()))
 
 
-def host_volume(image: Any, name: str, like: Volume | None = None) -> Volume:
-    """`as_volume`, within the limits and in host memory."""
-    volume = as_volume(image, name, like=like)
+def host_volume(image: Any, name: str, like: Volume | None = None, *, colour: bool = False) -> Volume:
+    """`as_volume`, within the limits and in host memory. With `colour`, it may be RGB or RGBA."""
+    if colour and hasattr(image, "GetPixelID"):
+        image = Volume.from_sitk(image)
+    is_colour = colour and isinstance(image, Volume) and image.is_vector and image.array.shape[-1] in (3, 4)
+    volume = image if is_colour else as_volume(image, name, like=like)
     if math.prod(volume.shape) > MAX_VOXELS or max(volume.shape) > MAX_EDGE:
         raise InputError(
             f"{name} is {'x'.join(map(str, volume.size))} voxels: the limits are {MAX_VOXELS:,} in all and {MAX_EDGE}"
@@ -101,6 +104,12 @@ def host_volume(image: Any, name: str, like: Volume | None = None) -> Volume:
     if not isinstance(volume.array, np.ndarray):
         raise InputError(f"{name} is on the GPU: copy it to the host first, as with cupy.asnumpy")
     return volume
+
+
+def both(pair: Any, name: str) -> Any:
+    if not isinstance(pair, tuple | list) or len(pair) != 2:
+        raise InputError(f"{name} must be a pair: (fixed, moving)")
+    return pair
 
 
 def as_3d(volume: Volume) -> Volume:
@@ -123,11 +132,11 @@ def computable(array: np.ndarray) -> np.ndarray:
 
 
 def prepare(volume: Volume, mask: Any, role: str) -> Image:
-    """`role` is "fixed" or "moving"."""
+    """`role` names it in errors: "fixed" or "moving"."""
     if sorted(volume.shape)[-2] < 4:
         raise InputError(f"the {role} image is too small: it needs 4 voxels along two axes, not {volume.size}")
     inside = None if mask is None else _on_grid(host_volume(mask, f"the {role} mask", volume), volume, role)
-    volume = _slice_last(as_3d(volume))
+    volume = laid_out(volume)
     array = computable(volume.array)
     if inside is not None:
         inside = inside.reshape(array.shape)
@@ -165,7 +174,9 @@ def check_pair(fixed: Image, moving: Image) -> None:
         )
 
 
-def _slice_last(volume: Volume) -> Volume:
+def laid_out(volume: Volume) -> Volume:
+    """In 3D, with a single slice along z."""
+    volume = as_3d(volume)
     if 1 not in volume.size[:2]:
         return volume
     order = [1, 2, 0] if volume.size[0] == 1 else [0, 2, 1]

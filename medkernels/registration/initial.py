@@ -10,7 +10,6 @@ import numpy as np
 from medkernels.errors import InputError
 from medkernels.registration.images import Image
 from medkernels.registration.models.lattice import Lattice
-from medkernels.registration.result import RegistrationResult
 from medkernels.registration.transform import Transform
 
 
@@ -39,9 +38,7 @@ class Initial(NamedTuple):
 
 
 def read_initial(initial: Any, fixed: Image, ndim: int) -> Initial:
-    """From a matrix, a `Transform`, a `RegistrationResult` or a SimpleITK transform, all from fixed to moving."""
-    if isinstance(initial, RegistrationResult):
-        initial = initial.transform
+    """From a matrix, a `Transform` or a SimpleITK transform, all from fixed to moving."""
     from_sitk = hasattr(initial, "TransformPoint") and hasattr(initial, "GetDimension")
     if not from_sitk and not isinstance(initial, Transform):
         initial = Transform(initial)

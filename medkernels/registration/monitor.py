@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Iterator
 
 from medkernels.progress import Progress
-from medkernels.registration.result import Iteration
+from medkernels.registration.report import Iteration
 
 PROGRESS_INTERVAL = 0.02  # seconds; iterations on a GPU come far faster than anyone can watch
 MESSAGES = {

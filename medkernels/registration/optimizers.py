@@ -1,134 +1,124 @@
-"""L-BFGS and feedback gradient descent, over vectors that never leave the device.
+"""L-BFGS and feedback gradient descent, which run on the device from a level's first iteration to its last.
 
-A problem keeps a ring of the latest steps and a ring of the latest directions (preconditioned gradients). An optimiser
-sees only their products with each new gradient, and asks for the next step as a weighted sum of them. An iteration is
-therefore one round trip of a few numbers, however many parameters there are. L-BFGS remembers RING - 2 pairs.
+The device keeps a ring of the latest steps and a ring of the latest directions (preconditioned gradients), as the rows
+of one array. `advance` sees only their products with each new gradient, and asks for the next step as a weighted sum of
+them. L-BFGS remembers RING - 2 pairs. The host only starts attempts, and reads a log of them.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from medkernels.registration.backend import RING
+from medkernels.device.structs import Struct
+from medkernels.registration.backend import Array, Backend
 
+RING = 10  # rows 0 to RING - 1 hold steps, and the next RING directions
 PATIENCE = 5
 SUFFICIENT_DECREASE = 1e-4
 BACKTRACKS = 5
+LEAST_CURVATURE = 1e-3  # of a step's slope; a flatter pair would give a wild step
 GROWTH, SHRINKAGE = 1.25, 0.5  # of the feedback step
-_DIFFERENCES = np.roll(np.eye(RING), 1, axis=0) - np.eye(RING)  # column k is point k + 1 less point k
+LOG_LENGTH = 2  # the attempt that is being read, and the one that is running
+NODES_PER_PART, MAX_PARTS = 256, 256  # how sums over the nodes are shared out
+
+STATE = Struct(
+    "State",
+    table=("double", RING, 2 * RING),  # each row's product with the gradient at each remembered point
+    weights=("double", 2 * RING),  # of the rows, in the step to try
+    costs=("double", PATIENCE + 1),  # a ring of the latest iterations'
+    cost="double",  # at the best point, as are the next two
+    metric="double",
+    largest="double",
+    slope="double",  # of the cost along the step
+    length="double",  # of a step that knows no curvature
+    tolerance="double",
+    is_lbfgs="int",
+    most_iterations="int",
+    iterations="int",
+    attempts="int",
+    here="int",  # the best point's place in the rings
+    pairs="int",  # a bit for each place whose step and change of gradient are remembered
+    backtracks="int",
+    keep="int",  # whether the last trial is the best point
+    step_row="int",  # where the step to try goes, and the direction at its end
+    direction_row="int",
+    is_done="int",
+)
+
+SUMS = Struct("Sums", products=("double", 2 * RING), largest="double")
+"""Over a share of the nodes: the gradient's product with each row, and the direction's largest magnitude."""
+
+ENTRY = Struct("Entry", cost="double", metric="double", iterations="int", keep="int", is_done="int")
+"""Of the log: the STATE after an attempt."""
 
 
-class Step(NamedTuple):
-    """Move to the last trial if `keep`; then try the step `weights @ rows`, and store it and the direction there."""
+class DescentKernels(Protocol):
+    """`state` is an array of one STATE."""
 
-    weights: np.ndarray
-    keep: bool
-    step_row: int
-    direction_row: int
+    def take_step(self, state: Array, rows: Array, base: Array, trial: Array) -> None:
+        """If keep, `base = trial`. The weighted sum of the rows goes to the step row, and `trial = base + step`."""
 
+    def measure_direction(self, state: Array, gradient: Array, direction: Array, rows: Array, sums: Array) -> None:
+        """Put `direction` in its row, and fill the SUMS."""
 
-class Trial(NamedTuple):
-    """`products` is the gradient's product with each row, and `largest` the direction's largest component."""
-
-    cost: float
-    metric: float
-    products: np.ndarray
-    largest: float
+    def advance(self, state: Array, sums: Array, tally: Array, worth: Array, log: np.ndarray) -> None:
+        """Judge the trial, clear the tally, log an ENTRY and choose the next step. Once done, that is none."""
 
 
-class Problem(Protocol):
-    def attempt(self, step: Step) -> Trial: ...
+class Problem(NamedTuple):
+    """`evaluate` enqueues the `gradient`, `direction` and `tally` of `parameters`, which are vectors of four floats.
+
+    The cost is `worth[0] @ tally`, and the metric that is reported `worth[1] @ tally`. `is_quick` says that one
+    evaluation too many costs less than waiting for each.
+    """
+
+    parameters: Array
+    gradient: Array
+    direction: Array
+    tally: Array
+    worth: np.ndarray
+    evaluate: Callable[[], None]
+    is_quick: bool
 
 
 class Descent:
-    """Iterating yields the metric at the start and after each iteration. `keep` is whether the last trial stands."""
+    """Iterating yields the metric at the start and after each iteration. Then `best` has `cost`."""
 
-    def __init__(self, problem: Problem, method: str, first_step: float, iterations: int, tolerance: float) -> None:
-        self._problem, self._first_step = problem, first_step
-        self._method, self._iterations, self._tolerance = method, iterations, tolerance
-        self.keep = True
-        self.cost = np.inf
+    def __init__(
+        self, backend: Backend, problem: Problem, method: str, first_step: float, iterations: int, tolerance: float
+    ) -> None:
+        self._backend, self._problem = backend, problem
+        self._start = state = np.zeros(1, STATE.dtype)
+        state["is_lbfgs"], state["most_iterations"], state["tolerance"] = method == "lbfgs", iterations, tolerance
+        state["length"], state["keep"], state["direction_row"] = first_step, True, RING
+        self.best, self.cost = problem.parameters, np.inf
 
     def __iter__(self) -> Iterator[float]:
-        start = self._problem.attempt(Step(np.zeros(2 * RING), True, 0, RING))
-        self.cost, costs = start.cost, [start.cost]
-        yield start.metric
-        for best in self._lbfgs(start) if self._method == "lbfgs" else self._feedback(start):
-            self.cost = best.cost
-            costs.append(best.cost)
-            yield best.metric
-            stalled = len(costs) > PATIENCE and costs[-1 - PATIENCE] - best.cost < self._tolerance
-            if stalled or len(costs) > self._iterations:
+        backend, problem, trial = self._backend, self._problem, self._problem.parameters
+        kernels: DescentKernels = backend.kernels("descent")
+        log, state = backend.mailbox((LOG_LENGTH,), ENTRY.dtype), backend.upload(self._start)
+        base, rows, worth = (
+            backend.zeros(trial.shape),
+            backend.zeros((2 * RING, trial.size)),
+            backend.upload(problem.worth),
+        )
+        sums = backend.empty((min(-(-trial.size // 4 // NODES_PER_PART), MAX_PARTS),), SUMS.dtype)
+
+        def attempt() -> None:
+            kernels.take_step(state, rows, base, trial)
+            problem.evaluate()
+            kernels.measure_direction(state, problem.gradient, problem.direction, rows, sums)
+            kernels.advance(state, sums, problem.tally, worth, log)
+
+        reported = -1
+        for number, _ in enumerate(backend.repeated(attempt, problem.is_quick)):
+            self.cost, metric, iterations, keep, is_done = log[number % LOG_LENGTH].item()
+            if iterations > reported:
+                reported = iterations
+                yield metric
+            if is_done:
+                self.best = trial if keep else base
                 return
-
-    def _feedback(self, best: Trial) -> Iterator[Trial]:
-        length, here = self._first_step, 0
-        while best.largest > 0:
-            weights = np.zeros(2 * RING)
-            weights[RING + here] = -length / best.largest
-            trial = self._problem.attempt(Step(weights, self.keep, 0, RING + 1 - here))
-            self.keep = trial.cost < best.cost
-            if self.keep:
-                best, here = trial, 1 - here
-            length *= GROWTH if self.keep else SHRINKAGE
-            yield best
-
-    def _lbfgs(self, best: Trial) -> Iterator[Trial]:
-        table = np.zeros((2 * RING, RING))  # each row's product with the gradient at each remembered point
-        table[:, 0] = best.products
-        here = 0
-        pairs: list[int] = []
-        while best.largest > 0:
-            ahead = (here + 1) % RING
-            pairs = [point for point in pairs if point not in (here, ahead)]
-            if pairs:
-                weights = _two_loops(table, pairs, here)
-            else:
-                weights = np.eye(2 * RING)[RING + here] * (-self._first_step / best.largest)
-            found = self._backtrack(best, weights, weights @ table[:, here], here, ahead)
-            if found is None:
-                if not pairs:
-                    return
-                pairs = []
-                continue
-            best, weights = found
-            table[here] = weights @ table
-            table[RING + ahead] = best.products[RING:]  # the preconditioner is symmetric
-            table[:, ahead] = best.products
-            if table[here, ahead] - table[here, here] > 1e-3 * abs(table[here, here]):
-                pairs.append(here)
-            here = ahead
-            yield best
-
-    def _backtrack(
-        self, best: Trial, weights: np.ndarray, slope: float, here: int, ahead: int
-    ) -> tuple[Trial, np.ndarray] | None:
-        for _ in range(BACKTRACKS if slope < 0 else 0):
-            trial = self._problem.attempt(Step(weights, self.keep, here, RING + ahead))
-            rise = trial.cost - best.cost
-            self.keep = rise <= SUFFICIENT_DECREASE * slope
-            if self.keep:
-                return trial, weights
-            share = min(max(0.1, -slope / (2 * (rise - slope))), 0.5)  # the parabola's minimum
-            weights, slope = weights * share, slope * share
-        return None
-
-
-def _two_loops(table: np.ndarray, pairs: list[int], here: int) -> np.ndarray:
-    """The L-BFGS step, with every vector written as weights of the rows. Each loop is a triangular solve."""
-    from scipy.linalg.blas import dtrsv  # NumPy's solvers take ten times as long to call, and a GPU waits meanwhile
-
-    starts = np.array(pairs)
-    differences = _DIFFERENCES.take(starts, 1)
-    changes = table.dot(differences)
-    curvatures = changes.take(starts, 0)
-    alphas = dtrsv(curvatures, table[:, here].take(starts))
-    weights = np.zeros(2 * RING)
-    weights[RING:] = differences.dot(alphas)
-    weights[RING + here] -= 1
-    weights *= curvatures[-1, -1] / differences[:, -1].dot(changes[RING:, -1])
-    weights[starts] = -dtrsv(curvatures, curvatures.diagonal() * alphas + weights.dot(changes), trans=1)
-    return weights

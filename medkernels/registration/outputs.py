@@ -6,9 +6,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from medkernels.background import background
 from medkernels.errors import InputError
 from medkernels.registration import splines
-from medkernels.registration.backend import GEOMETRY, Backend, OutputKernels, filtered
+from medkernels.registration.backend import GEOMETRY, Array, Backend, OutputKernels, filtered
 from medkernels.registration.images import as_3d, computable
 from medkernels.registration.parameters import INTERPOLATIONS
 from medkernels.registration.transform import Transform
@@ -21,11 +22,23 @@ class Extremes(NamedTuple):
     largest_deformation_mm: float
 
 
+def check_outside(image: Volume, outside: float | None) -> None:
+    if outside is not None and (dtype := image.array.dtype).kind != "f":
+        limits = np.iinfo(np.uint8 if dtype.kind == "b" else dtype)
+        if not (limits.min <= outside <= limits.max and outside == round(outside)):
+            raise InputError(f"an image of type {dtype} cannot hold the outside value {outside}")
+
+
+def _fills(image: Volume) -> list[float]:
+    """The background, unless the kernels' floats would turn a large label into another."""
+    return [value if image.array.dtype.kind == "f" or abs(value) <= 2**24 else 0 for value in background(image)]
+
+
 class Evaluator:
     """A transform on a device."""
 
     def __init__(self, backend: Backend, transform: Transform) -> None:
-        self._backend, self._ndim = backend, transform.ndim
+        self._backend, self.transform = backend, transform
         self._kernels: OutputKernels = backend.kernels("outputs")
         transform = transform.to_3d()
         self._matrix, self._spline, self._lps_from_node = transform.matrix, None, np.eye(4)
@@ -35,28 +48,32 @@ class Evaluator:
             values = backend.upload(grid.array.astype(np.float32, copy=False))
             self._spline = filtered(backend, values, [None, None, None, in_nodes])
 
-    def warp(self, image: Volume, grid: Volume, interpolation: str, outside: float = 0) -> Volume:
-        """`image` on `grid`, in its own type. Integers are rounded."""
+    def warp(
+        self, image: Volume, grid: Volume, interpolation: str, outside: float | None = None, on_device: bool = False
+    ) -> Volume:
+        """`image` on `grid`, in its own type and colours. Integers are rounded. `outside` is else its background."""
         if interpolation not in INTERPOLATIONS:
             raise InputError(f"interpolation must be one of {', '.join(INTERPOLATIONS)}, not {interpolation!r}")
-        if image.ndim != self._ndim:
-            raise InputError(f"the image to warp is {image.ndim}D, but the transform is {self._ndim}D")
-        dtype, backend, source = image.array.dtype, self._backend, as_3d(image)
-        array = computable(source.array)
-        limits = None if dtype.kind == "f" else np.iinfo(array.dtype)
-        if limits and not (limits.min <= outside <= limits.max and outside == round(outside)):
-            raise InputError(f"an image of type {dtype} cannot hold the outside value {outside}")
-        if dtype.kind == "b":
-            interpolation = "nearest"
-        voxels = backend.upload(array.astype(np.float32) if interpolation == "cubic" else array)
-        if interpolation == "cubic":
-            voxels = filtered(backend, voxels, [splines.prefiltering(n) for n in array.shape])
-        index_from_lps = np.linalg.inv(source.lps_from_index) @ self._matrix
-        geometry = self._geometry(grid, np.eye(4), index_from_lps, index_from_lps, outside)
-        result = self._kernels.warp(interpolation, as_3d(grid).shape, geometry, self._spline, voxels)
-        if interpolation == "cubic" and limits:
+        if image.ndim != self.transform.ndim:
+            raise InputError(f"the image to warp is {image.ndim}D, but the transform is {self.transform.ndim}D")
+        check_outside(image, outside)
+        backend, dtype = self._backend, image.array.dtype
+        planes = np.moveaxis(image.array, -1, 0) if image.is_vector else [image.array]
+        fills = [outside] * len(planes) if outside is not None else _fills(image)
+        interpolation = "nearest" if dtype.kind == "b" else interpolation
+        warped = [
+            self._warped(as_3d(image.with_array(plane)), grid, interpolation, fill).reshape(grid.shape)
+            for plane, fill in zip(planes, fills, strict=True)
+        ]
+        if on_device and not image.is_vector and warped[0].dtype == dtype:
+            return grid.with_array(warped[0])
+        arrays = [backend.fetch(plane) for plane in warped]
+        result = np.stack(arrays, axis=-1) if image.is_vector else arrays[0]
+        if interpolation == "cubic" and dtype.kind in "iu":
+            limits = np.iinfo(dtype)
             result = np.rint(result).astype(np.float64).clip(limits.min, np.nextafter(limits.max + 1.0, 0))
-        return grid.with_array(result.astype(dtype, copy=False).reshape(grid.shape))
+        result = result.astype(dtype, copy=False)
+        return grid.with_array(backend.upload(result) if on_device else result, is_vector=image.is_vector)
 
     def displacements(self, grid: Volume) -> Volume:
         return self._field(grid, self._map("displacement", grid, np.eye(4), self._matrix - np.eye(4), self._matrix))
@@ -74,6 +91,15 @@ class Evaluator:
         z, y = np.nonzero(rows["least_jacobian"] <= least_jacobian)
         lengths = (float(rows[name].max()) ** 0.5 for name in ("farthest", "most_deformed"))
         return Extremes(float(rows["least_jacobian"].min()), *lengths), np.stack([rows["least_at"][z, y], y, z], axis=1)
+
+    def _warped(self, source: Volume, grid: Volume, interpolation: str, outside: float) -> Array:
+        backend, array = self._backend, computable(source.array)
+        voxels = backend.upload(array.astype(np.float32) if interpolation == "cubic" else array)
+        if interpolation == "cubic":
+            voxels = filtered(backend, voxels, [splines.prefiltering(n) for n in array.shape])
+        index_from_lps = np.linalg.inv(source.lps_from_index) @ self._matrix
+        geometry = self._geometry(grid, np.eye(4), index_from_lps, index_from_lps, outside)
+        return self._kernels.warp(interpolation, as_3d(grid).shape, geometry, self._spline, voxels)
 
     def _field(self, grid: Volume, vectors: np.ndarray) -> Volume:
         return grid.with_array(vectors if grid.ndim == 3 else vectors[0, ..., :2].copy(), is_vector=True)

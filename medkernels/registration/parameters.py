@@ -80,6 +80,9 @@ class RegistrationParameters:
     )
     denoise: bool = parameter(True, _("Blur the moving image slightly, or its noise draws voxels between its own"))
     window_radius: int = parameter(2, _("Half the width of the window of lcc"), unit="voxels", range=(1, 16))
+    point_tolerance: float | None = parameter(
+        None, _("How rough the steering points are: closer pairs do not pull"), kind=float, unit="mm", range=(1e-6, 1e6)
+    )
     interpolation: str = parameter(
         "linear", _("How the warped image is sampled; nearest for label maps"), choices=INTERPOLATIONS
     )

@@ -4,27 +4,24 @@ from collections.abc import Sequence
 
 from medkernels.registration.backend import Backend
 from medkernels.registration.models import Model
-from medkernels.registration.optimizers import Step, Trial
+from medkernels.registration.optimizers import Problem
 from medkernels.registration.terms import Term
 from medkernels.registration.terms.similarity import Similarity
 
+QUICK_VOXELS = 2**20  # a GPU evaluates these in about the time that a few round trips to it take
 
-class SumOfTerms:
-    """A frozen similarity plus penalties. An attempt is one round trip to the device."""
 
-    def __init__(self, backend: Backend, model: Model, similarity: Similarity, penalties: Sequence[Term] = ()) -> None:
-        terms: list[Term] = [similarity, *penalties]
-        self._model, self._similarity, self._terms = model, similarity, terms
+def sum_of_terms(backend: Backend, model: Model, similarity: Similarity, penalties: Sequence[Term] = ()) -> Problem:
+    """A frozen similarity plus penalties. The tally's last place is for the penalties and the model's own prior."""
+    worth = similarity.worth
+    tally = backend.zeros(worth.shape[1:], "int64")
 
-        def evaluate() -> None:
-            model.forward()
-            for term in terms:
-                term.enqueue(model.coefficients, model.gradient)
-            model.backward()
+    def evaluate() -> None:
+        model.forward()
+        similarity.enqueue(model.coefficients, model.by_coefficients, tally)
+        for term in penalties:
+            term.enqueue(model.coefficients, model.by_coefficients, tally[-1:])
+        model.backward(tally[-1:])
 
-        self._evaluate = backend.repeatable(evaluate)
-
-    def attempt(self, step: Step) -> Trial:
-        self._model.request(step)
-        self._evaluate()
-        return self._model.outcome(sum([term.cost for term in self._terms]), self._similarity.metric)
+    is_quick = similarity.sampler.marks.size <= QUICK_VOXELS
+    return Problem(model.parameters, model.gradient, model.direction, tally, worth, evaluate, is_quick)

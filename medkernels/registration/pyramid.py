@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -20,6 +21,7 @@ DETAIL_SIGMA = 2.0  # voxels of the level over which local contrast is measured
 DENOISING_BLUR = 0.06
 SMALL_VOXELS = 300_000  # a level of this size costs little, even on the host
 SEARCH_VOXELS = 4_000_000  # the pose search has no use for a larger moving layer
+GUIDE_SIGMA = 0.7  # voxels of the level: a label's steps would hold it to the voxels
 LEAST_SHRINK = 1.3  # a smaller ratio blurs more than it saves
 
 
@@ -37,7 +39,8 @@ class Layer(NamedTuple):
 class Level:
     """`spline` holds the moving layer's cubic coefficients. `halvings` is 0 at the fixed image's own resolution.
 
-    The finest small level also has itself as `plain`, without the local contrast.
+    The finest small level also has itself as `plain`, without the local contrast. `channels` and `guides` are further
+    pairs on the same fixed grid.
     """
 
     halvings: int
@@ -46,6 +49,8 @@ class Level:
     moving: Layer
     spline: Array
     plain: Level | None = None
+    channels: tuple[Level, ...] = ()
+    guides: tuple[Level, ...] = ()
 
     @property
     def masks(self) -> Masks:
@@ -66,31 +71,87 @@ def halvings_of(fixed: Image, moving: Image, parameters: RegistrationParameters)
 
 
 def build(
-    backend: Backend, fixed: Image, moving: Image, wanted: range, parameters: RegistrationParameters
+    backend: Backend,
+    fixed: Image,
+    moving: Image,
+    wanted: range,
+    parameters: RegistrationParameters,
+    kept: dict[object, Any] | None = None,
 ) -> list[Level]:
-    """The `wanted` levels, coarsest first."""
-    fixed_layer, moving_layer = _layer(backend, fixed), _layer(backend, moving)
+    """The `wanted` levels, coarsest first. The fixed layers are taken from `kept`, or else put there."""
+    share, key = parameters.local_contrast, (wanted, parameters.local_contrast)
+    fixed_layers: Iterable[tuple[Layer, Layer]] = (
+        (layer, _enhanced(backend, layer, resolution, share))
+        for _, resolution, layer in _halved(backend, fixed, fixed, wanted, False)
+    )
+    if kept is not None:
+        fixed_layers = kept[key] = list(kept.get(key, fixed_layers))
     levels: list[Level] = []
-    for halvings in range(wanted.stop):
-        resolution = _finest_mm(fixed) * 2**halvings
-        if halvings:
-            fixed_layer = _shrunk(backend, fixed_layer, resolution)
-        # At the last level, detail finer than the fixed voxels still helps to place them.
-        moving_layer = _shrunk(backend, moving_layer, resolution if halvings else resolution / 2)
-        if halvings not in wanted:
-            continue
-        first = _enhanced(backend, fixed_layer, resolution, parameters.local_contrast)
-        second = _enhanced(backend, moving_layer, resolution, parameters.local_contrast)
-        blur = DENOISING_BLUR if parameters.denoise and halvings == wanted.start else 0
-        spline = filtered(backend, second.values, [splines.prefiltering(n, blur) for n in second.size[::-1]])
+    for (fixed_layer, first), (halvings, resolution, moving_layer) in zip(
+        fixed_layers, _halved(backend, moving, fixed, wanted, True), strict=True
+    ):
+        second = _enhanced(backend, moving_layer, resolution, share)
+        spline = _spline(backend, second, DENOISING_BLUR if parameters.denoise and halvings == wanted.start else 0)
         if math.prod(second.size) > SEARCH_VOXELS and halvings != wanted[-1]:
             second = second._replace(values=None)
         plain = None
         if parameters.metric == "auto" and first.values.size <= SMALL_VOXELS and not any(each.plain for each in levels):
-            unblurred = filtered(backend, moving_layer.values, [splines.prefiltering(n) for n in second.size[::-1]])
+            unblurred = _spline(backend, moving_layer)
             plain = Level(halvings, resolution, fixed_layer, moving_layer._replace(values=None), unblurred)
         levels.append(Level(halvings, resolution, first, second, spline, plain))
     return levels[::-1]
+
+
+def steered(
+    backend: Backend,
+    levels: list[Level],
+    channels: Sequence[tuple[Image, Image]],
+    guides: Sequence[tuple[Image, Image]],
+    parameters: RegistrationParameters,
+) -> list[Level]:
+    """The levels with those further pairs."""
+    wanted = range(levels[-1].halvings, levels[0].halvings + 1)
+    more = [build(backend, *pair, wanted, parameters) for pair in channels]
+    labels = [_of_guide(backend, *pair, wanted) for pair in guides]
+    return [
+        dataclasses.replace(level, channels=tuple(each[n] for each in more), guides=tuple(each[n] for each in labels))
+        for n, level in enumerate(levels)
+    ]
+
+
+def _of_guide(backend: Backend, fixed: Image, moving: Image, wanted: range) -> list[Level]:
+    levels = []
+    for (halvings, resolution, first), (*_, second) in zip(
+        _halved(backend, fixed, fixed, wanted, False), _halved(backend, moving, fixed, wanted, True), strict=True
+    ):
+        first, second = (
+            layer._replace(values=filtered(backend, layer.values, _blurs(layer, GUIDE_SIGMA * resolution)))
+            for layer in (first, second)
+        )
+        levels.append(Level(halvings, resolution, first, second._replace(values=None), _spline(backend, second)))
+    return levels[::-1]
+
+
+def _halved(
+    backend: Backend, image: Image, fixed: Image, wanted: range, is_moving: bool
+) -> Iterator[tuple[int, float, Layer]]:
+    """The halvings, the resolution and the plain layer of each level, finest first."""
+    layer = _layer(backend, image)
+    for halvings in range(wanted.stop):
+        resolution = _finest_mm(fixed) * 2**halvings
+        # At the last level, detail finer than the fixed voxels still helps to place them.
+        if halvings or is_moving:
+            layer = _shrunk(backend, layer, resolution if halvings else resolution / 2)
+        if halvings in wanted:
+            yield halvings, resolution, layer
+
+
+def _spline(backend: Backend, layer: Layer, blur: float = 0) -> Array:
+    return filtered(backend, layer.values, [splines.prefiltering(n, blur) for n in layer.size[::-1]])
+
+
+def _blurs(layer: Layer, sigma_mm: float) -> list[np.ndarray]:
+    return [splines.blurring(n, sigma_mm / step) for n, step in zip(layer.size[::-1], layer.spacing[::-1], strict=True)]
 
 
 def _finest_mm(image: Image) -> float:
@@ -123,8 +184,7 @@ def _enhanced(backend: Backend, layer: Layer, resolution_mm: float, share: float
     """Mix in the detail divided by its local strength. Faint vessels then count beside bright fat, and shading less."""
     if not share:
         return layer
-    sigmas = DETAIL_SIGMA * resolution_mm / layer.spacing[::-1]
-    blurs = [splines.blurring(n, sigma) for n, sigma in zip(layer.values.shape, sigmas, strict=True)]
+    blurs = _blurs(layer, DETAIL_SIGMA * resolution_mm)
     mean = filtered(backend, layer.values, blurs)
     result = backend.empty(mean.shape)
     kernels: ContrastKernels = backend.kernels("contrast")

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-import math
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -15,85 +14,20 @@ from medkernels.registration.devices import open_backend
 from medkernels.registration.images import host_volume
 from medkernels.registration.outputs import Evaluator
 from medkernels.registration.parameters import RegistrationParameters
+from medkernels.registration.report import Report
+from medkernels.registration.residence import is_on_gpu, with_host_copy
+from medkernels.registration.run import Ending
 from medkernels.registration.transform import Transform
 from medkernels.registration.uncertainty import Opinions
 from medkernels.volume import Volume
 
 
-class Iteration(NamedTuple):
-    """The similarity after one iteration: higher is better. Values compare only within a level."""
+class Sequel(NamedTuple):
+    """What it takes to go on from a result."""
 
-    stage: str
-    level: int
-    iteration: int
-    metric: float
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class Report:
-    """How a registration went. `str` gives a summary, and `as_dict` everything, ready for JSON.
-
-    The metrics are measured at the finest level. The one before is under the initial transform, or else as the
-    headers place the images (as the search does, if that hardly overlaps). `overlap` is the share of the fixed image,
-    or of its mask, that lands in the moving one. `largest_deformation_mm` leaves out the affine part. `sharpness` is
-    how many times better the images' detail agrees than when shifted. `choices` holds what was decided from them.
-    """
-
-    metric: str
-    metric_before: float
-    metric_after: float
-    largest_displacement_mm: float
-    largest_deformation_mm: float
-    smallest_jacobian: float
-    overlap: float
-    device: str
-    seconds: float
-    stage_seconds: dict[str, float]
-    warnings: tuple[str, ...]
-    history: tuple[Iteration, ...] = dataclasses.field(repr=False)
-    sharpness: float = math.nan
-    choices: dict[str, Any] = dataclasses.field(default_factory=dict, repr=False)
-
-    def as_dict(self) -> dict[str, Any]:
-        """Plain numbers, text, lists and dictionaries."""
-        return {**vars(self), "warnings": list(self.warnings), "history": [step._asdict() for step in self.history]}
-
-    def __str__(self) -> str:
-        return (
-            f"{self.metric.upper()}: {self.metric_before:.4f} to {self.metric_after:.4f}"
-            f" in {len(self.history)} iterations\n"
-            f"Largest displacement: {self.largest_displacement_mm:.1f} mm"
-            f" ({self.largest_deformation_mm:.1f} mm non-rigid)\n"
-            f"Smallest Jacobian: {self.smallest_jacobian:.2f}\n"
-            f"Overlap: {self.overlap:.0%}\n"
-            + "".join(f"{line}\n" for line in self._choice_lines())
-            + f"Time: {self.seconds:.2f} s on {self.device}"
-        )
-
-    def _choice_lines(self) -> Iterator[str]:
-        if len(starts := self.choices.get("starts", ())) > 1:
-            yield "Starts compared: " + ", ".join(f"{start['origin']} {start['evidence']:.2f}" for start in starts)
-        if len(terms := self.choices.get("terms", ())) > 1:
-            yield f"Terms: {' and '.join(terms)}" + (", since the contrasts match" if "lcc" in terms else "")
-        if tests := self.choices.get("strain_tests"):
-            gains = ", ".join(f"{test['gain']:+.1%} at {test['strain']:g}" for test in tests)
-            yield f"Strain weight: {self.choices['strain']:g}, since withheld voxels gained {gains}"
-        if spacing := self.choices.get("grid_spacing_mm"):
-            sides = " x ".join(f"{side:.3g}" for side in spacing)
-            refused = any(not test["taken"] for test in self.choices.get("grid_tests", ()))
-            why = "; a finer one did not help withheld voxels" * refused
-            yield f"Grid: {sides} mm, with stiffness {self.choices['stiffness']:.1f}{why}"
-        for kind in "padding", "erased":
-            for role, part in self.choices.get(kind, {}).items():
-                yield f"Left out as {kind}: {part['voxels']:,} voxels of {part['value']:g} in the {role} image"
-        for role in "fixed", "moving":
-            if regions := [region for region in self.choices.get("unmatched", ()) if region["image"] == role]:
-                which = "one region" if len(regions) == 1 else f"{len(regions)} regions, the largest"
-                place = ", ".join(f"{value:.1f}" for value in regions[0]["centre_mm"])
-                yield (
-                    f"Left out, since only the {role} image has it: {which}"
-                    f" about {regions[0]['size_mm']:.3g} mm across, at LPS ({place})"
-                )
+    opinions: Opinions
+    ending: Ending
+    outside: float | None
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
@@ -107,22 +41,25 @@ class RegistrationResult:
     device: Device
     fixed: Volume
     moving: Volume
-    _opinions: Opinions | None = dataclasses.field(default=None, repr=False)
+    _sequel: Sequel | None = dataclasses.field(default=None, repr=False)
 
     @property
     def warnings(self) -> tuple[str, ...]:
         """Reasons to doubt the result."""
         return self.report.warnings
 
-    def warp(self, image: Any, *, interpolation: str = "linear", outside: float = 0) -> Volume:
-        """Another image of the moving space on the fixed grid, in its own type. A bare array is on the moving grid."""
-        volume = host_volume(image, "the image to warp", self.moving)
+    def warp(self, image: Any, *, interpolation: str = "linear", outside: float | None = None) -> Volume:
+        """Another image of the moving space on the fixed grid, in its own type. A bare array is on the moving grid.
+
+        Beyond the image it holds `outside`, or else the image's background. An array on the GPU gives one there.
+        """
+        volume = host_volume(with_host_copy(image, self.device), "the image to warp", self.moving, colour=True)
         with self._evaluator() as evaluator:
-            return evaluator.warp(volume, self.fixed, interpolation, outside)
+            return evaluator.warp(volume, self.fixed, interpolation, outside, is_on_gpu(image))
 
     def warp_labels(self, labels: Any) -> Volume:
-        """A label map of the moving space on the fixed grid. Labels are never mixed."""
-        return self.warp(labels, interpolation="nearest")
+        """A label map of the moving space on the fixed grid. Labels are never mixed, and are 0 beyond the map."""
+        return self.warp(labels, interpolation="nearest", outside=0)
 
     def displacement_field(self) -> Volume:
         """Moving point minus fixed point on the fixed grid: float32 vectors in LPS millimetres."""
@@ -150,9 +87,9 @@ class RegistrationResult:
 
     def uncertainty(self, progress: Progress | None = None) -> Volume:
         """The likely error on the fixed grid, float32, in millimetres. It takes about as long as the run did."""
-        if self._opinions is None:
+        if self._sequel is None:
             raise InputError("only a result that `register` returned has an uncertainty")
-        return self._opinions.likely_error(self.transform, progress or silent)
+        return self._sequel.opinions.likely_error(self.transform, progress or silent)
 
     @contextlib.contextmanager
     def _evaluator(self) -> Iterator[Evaluator]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,10 +17,13 @@ from medkernels.registration.models.lattice import Lattice
 from medkernels.registration.monitor import Monitor
 from medkernels.registration.outputs import Evaluator, Extremes
 from medkernels.registration.parameters import RegistrationParameters
+from medkernels.registration.recipe import Recipe
 from medkernels.registration.search import poses, starts
 from medkernels.registration.stages import Stages
+from medkernels.registration.steering import Steering, parts
 from medkernels.registration.transform import Transform
 from medkernels.registration.unfolding import unfolded
+from medkernels.registration.unmatched import Region
 from medkernels.registration.withholding import LEAST_CARRIED
 
 
@@ -33,6 +37,20 @@ class Plan(NamedTuple):
     built: range
     used: range
     finest: Lattice
+    steering: Steering
+    kept: dict[object, Any] | None = None
+    """See `pyramid.build`."""
+
+
+class Ending(NamedTuple):
+    """Where a run ended, and what it had decided, all on the host."""
+
+    plan: Plan
+    recipe: Recipe
+    matrix: np.ndarray
+    lattice: Lattice
+    coefficients: np.ndarray
+    unmatched: list[Region]
 
 
 class Run:
@@ -47,12 +65,13 @@ class Run:
         """The matrix that the linear stages added."""
         self._build(plan)
 
-    def solve(self) -> tuple[Transform, dict[str, Any]]:
+    def solve(self) -> tuple[Evaluator, dict[str, Any]]:
         """The transform, and the report's measurements."""
         self._monitor.begin("search")
         seed, start = self._choose_start()
         self._follow_schedule()
-        stages, (transform, extremes) = self._stages, self._finished()
+        evaluator, extremes, steered = self._made_rigid()
+        stages = self._stages
         self._monitor.begin("outputs")
         after, overlap = stages.measure(stages.matrix, stages.coefficients)
         if not overlap:
@@ -60,20 +79,31 @@ class Run:
         unfitted = self._backend.zeros(stages.lattice.shape) if self._bent is None else self._backend.upload(self._bent)
         measures = (stages.measure(matrix, unfitted) for matrix in (seed, start))
         self.change = np.linalg.inv(start) @ stages.matrix
-        return transform, {
+        return evaluator, {
             "metric": stages.recipe.metric,
             "metric_before": next((metric for metric, share in measures if share > overlap / 4), 0.0),
             "metric_after": after,
             "overlap": overlap,
             "sharpness": self._sharpness,
             **extremes._asdict(),
-            "choices": self._choices(),
+            "choices": self._choices() | steered,
         }
 
+    def ending(self) -> Ending:
+        stages = self._stages
+        plan = self._plan._replace(steering=stages.steering, initial=None, kept=None)
+        coefficients = self._backend.download(stages.coefficients)
+        return Ending(plan, stages.recipe, stages.matrix, stages.lattice, coefficients, stages.unmatched)
+
     def _build(self, plan: Plan) -> None:
-        self._plan, pair = plan, (plan.fixed, plan.moving)
-        self._levels = pyramid.build(self._backend, *pair, plan.built, self._parameters)
-        self._stages = Stages(self._backend, pair, self._levels, plan.finest, self._parameters, self._monitor)
+        self._plan, self._levels, pair = (
+            plan,
+            levels_of(self._backend, plan, self._parameters),
+            (plan.fixed, plan.moving),
+        )
+        self._stages = Stages(
+            self._backend, pair, self._levels, plan.finest, self._parameters, self._monitor, plan.steering
+        )
 
     def _restart(self, matrix: np.ndarray) -> None:
         self._stages.restart(matrix)
@@ -83,9 +113,15 @@ class Run:
     def _choose_start(self) -> tuple[np.ndarray, np.ndarray]:
         """Where the caller put the images, and where the stages start."""
         fixed, moving, _, initial, *_ = self._plan
+        anchors = self._plan.steering.anchors
         headers, centers = np.eye(4), poses.shifted_by(moving.centre - fixed.centre)
         if initial is not None:
             seeds, where = [initial.matrix], "under the initial transform"
+        elif anchors and (self._plan.steering.points or self._parameters.start == "search"):
+            seeds, where = (
+                [anchors.pose(), *[headers] * (self._parameters.start == "search")],
+                "where they are steered to",
+            )
         elif self._parameters.start == "headers":
             seeds, where = [headers], "as their headers place them"
         else:
@@ -93,14 +129,20 @@ class Run:
         seeds = [poses.onto_slice(seed, fixed, moving) for seed in seeds]
         if len(seeds) > 1:
             found = poses.search(self._backend, self._levels, fixed, seeds)
-            self._starts = starts.compare(self._stages, schedule.trial(self._levels), found, seeds[0], (fixed, moving))
+            first = poses.Pose(seeds[0], "headers", 0.0)
+            if anchors:
+                agrees, first = anchors.agreeing(fixed.width_mm), first._replace(origin="steering")
+                found = [pose for pose in found if agrees(pose.matrix)]
+            self._starts = starts.compare(self._stages, schedule.trial(self._levels), found, first, (fixed, moving))
         # Left and right are never swapped unasked.
-        matrix = next((start.matrix for start in self._starts if start.origin != "mirrored"), seeds[-1])
+        matrix = next(
+            (start.matrix for start in self._starts if start.origin != "mirrored"), seeds[0 if anchors else -1]
+        )
         self._restart(matrix)
         if not self._stages.overlaps():
             masked = "" if fixed.mask is None and moving.mask is None else ", within their masks and finite voxels,"
             raise InputError(f"the images{masked} do not overlap {where}")
-        return seeds[0], matrix
+        return poses.onto_slice(headers, fixed, moving) if anchors and initial is None else seeds[0], matrix
 
     def _follow_schedule(self) -> None:
         parameters, plan = self._parameters, self._plan
@@ -133,22 +175,25 @@ class Run:
         fixed, moving = without_erased(fixed, moving, np.linalg.inv(matrix)), without_erased(moving, fixed, matrix)
         # If each seems to lack something, they are only out of line.
         if (fixed.erased is None) != (moving.erased is None):
-            self._build(self._plan._replace(fixed=fixed, moving=moving))
+            self._build(self._plan._replace(fixed=fixed, moving=moving, kept=None))
             self._restart(matrix)
 
-    def _finished(self) -> tuple[Transform, Extremes]:
-        backend, stages, ndim = self._backend, self._stages, self._plan.ndim
-        kept = [0, 1, 3] if ndim == 2 else [0, 1, 2, 3]
-        matrix, lattice = stages.matrix[np.ix_(kept, kept)], stages.lattice
-        coefficients = backend.download(stages.coefficients) if stages.is_bent else None
-        if coefficients is not None and self._parameters.prevent_folding:
-            transform, extremes, coefficients = unfolded(
-                backend, matrix, lattice, coefficients, self._monitor.heartbeat
-            )
-            stages.coefficients = backend.upload(coefficients)
-            return transform, extremes
-        transform = Transform(matrix, None if coefficients is None else lattice.exported(backend, coefficients, ndim))
-        return transform, Evaluator(backend, transform).extremes(lattice.fixed.volume)[0]
+    def _made_rigid(self) -> tuple[Evaluator, Extremes, dict[str, Any]]:
+        """The finished transform, once any rigid parts are so. Also what the report says of the steering."""
+        stages, found = self._stages, dict[str, Any]()
+        for rounds in range(parts.MOST_ROUNDS + 1):
+            evaluator, extremes = finished(self._backend, stages, self._plan.ndim, self._parameters, self._monitor)
+            if not (rigid := stages.steering.parts):
+                break
+            found["rigid_share"] = rigid.share_kept(self._backend, evaluator.transform.to_3d(), self._plan.fixed.volume)
+            if not (found["rigid_share"] < parts.AIMED_AT and rounds < parts.MOST_ROUNDS):
+                break
+            firmer = dataclasses.replace(rigid, firmness=parts.FIRMER * rigid.firmness)
+            stages.steering, last = dataclasses.replace(stages.steering, parts=firmer), self._done[-1]
+            stages.refit(last, self._parameters.iterations)
+        if points := stages.steering.points:
+            found["points"] = points.verdicts(stages.map_points)
+        return evaluator, extremes, found
 
     def _choices(self) -> dict[str, Any]:
         """What was decided from the images."""
@@ -189,3 +234,24 @@ class Run:
                 "block_search": stages.took_block_search,
             }
         return choices
+
+
+def levels_of(backend: Backend, plan: Plan, parameters: RegistrationParameters) -> list[pyramid.Level]:
+    levels = pyramid.build(backend, plan.fixed, plan.moving, plan.built, parameters, plan.kept)
+    return pyramid.steered(backend, levels, plan.steering.channels, plan.steering.guides, parameters)
+
+
+def finished(
+    backend: Backend, stages: Stages, ndim: int, parameters: RegistrationParameters, monitor: Monitor
+) -> tuple[Evaluator, Extremes]:
+    """The stages' transform, unfolded."""
+    kept = [0, 1, 3] if ndim == 2 else [0, 1, 2, 3]
+    matrix, lattice = stages.matrix[np.ix_(kept, kept)], stages.lattice
+    if stages.is_bent and parameters.prevent_folding:
+        evaluator, extremes, stages.coefficients = unfolded(
+            backend, matrix, lattice, stages.coefficients, monitor.heartbeat
+        )
+        return evaluator, extremes
+    spline = lattice.exported(backend, stages.coefficients, ndim) if stages.is_bent else None
+    evaluator = Evaluator(backend, Transform(matrix, spline))
+    return evaluator, evaluator.extremes(lattice.fixed.volume)[0]

@@ -1,52 +1,89 @@
-"""Reads the moving image's channels where a transform sends the fixed voxels."""
+"""Reads a moving image where a transform sends the fixed voxels."""
 
-from collections.abc import Sequence
+from __future__ import annotations
 
 import numpy as np
 
-from medkernels.registration.backend import EXCLUDED, Array, Backend, Masks, SamplerKernels
+from medkernels.registration.backend import EXCLUDED, MAPPING, Array, Backend, Masks, SamplerKernels, Sampling, filtered
 from medkernels.registration.models.positions import Positions
+from medkernels.registration.pyramid import Level
+
+_FOURTH = np.array([[3, 1]], np.float32)  # the band that picks a sample's value
 
 
 class Sampler:
-    """`splines` holds each channel's cubic coefficients, and `samples` its (gradient, value) at each fixed voxel."""
+    """`samples` gets the (gradient, value) of the level's moving image at `matrix @ (x + spline)`.
 
-    def __init__(self, backend: Backend, positions: Positions, splines: Sequence[Array]) -> None:
-        self._backend, self.positions, self.splines = backend, positions, splines
+    Derivatives are carried back into `forces`. Samplers that take turns may share both, and the positions.
+    """
+
+    sampling: Sampling
+
+    def __init__(self, backend: Backend, positions: Positions, level: Level, samples: Array, forces: Array) -> None:
+        self._backend, self.positions, self.level, self.samples, self.forces = (
+            backend,
+            positions,
+            level,
+            samples,
+            forces,
+        )
         self._kernels: SamplerKernels = backend.kernels("sampler")
-        shape = positions.level.fixed.values.shape
-        self.marks = backend.empty(shape, np.uint8)
-        self.samples = [backend.zeros((*shape, 4)) for _ in splines]
-        self.count = 0
-        self.fresh: set[int] = set()
-        """The channels that have been read since the positions moved. A term that reads one itself adds it."""
+        self.marks, self.count = backend.empty(samples.shape[:3], np.uint8), 0
+        self._matrix: np.ndarray | None = None
+        self.is_fresh = False
+        """Whether the samples are those of the present positions. A metric that takes them itself sets it."""
 
-    def move(self, coefficients: Array) -> None:
-        """Go to another spline."""
-        self.positions.expand(coefficients)
-        self.fresh.clear()
+    @property
+    def extents_per_mm(self) -> np.ndarray:
+        """The 3x3 matrix from a displacement to shares of the moving image's extent."""
+        return (self.sampling.mapping["per_mm"][:, :3] / self.level.moving.size).T
 
-    def select(self, masks: Masks | None = None) -> None:
-        """Mark, and count, the unmasked voxels that now land in the moving image. Only these are read.
+    @property
+    def backward(self) -> Sampling:
+        return self.sampling._replace(rows=self.forces)
 
-        `masks` stand in for the level's own.
+    def select(self, matrix: np.ndarray, masks: Masks | None = None, within: Sampler | None = None) -> None:
+        """Set the affine part. Mark, and count, the unmasked voxels that land in the moving image: only these are read.
+
+        `masks` stand in for the level's own, and only voxels that `within` reads can count.
         """
-        self.count = self._kernels.select(self.positions.sampling, masks or self.positions.level.masks, self.marks)
+        if matrix is not self._matrix:
+            self._place(matrix)
+        if within is not None:
+            self._backend.copy(self.marks, within.marks)
+        self.count = self._kernels.select(self.sampling, masks or self.level.masks, self.marks, within is not None)
 
-    def read(self, channel: int) -> Array:
-        """A channel's samples, which are taken once however many terms ask."""
-        if channel not in self.fresh:
-            self._kernels.sample(self.positions.sampling, self.splines[channel], self.marks, self.samples[channel])
-            self.fresh.add(channel)
-        return self.samples[channel]
+    def read(self) -> Array:
+        """The samples, which are taken once however many metrics ask."""
+        if not self.is_fresh:
+            self._kernels.sample(self.sampling, self.level.spline, self.marks, self.samples)
+            self.is_fresh = True
+        return self.samples
 
-    def carry_back(self, channel: int, slopes: Array, add: bool) -> None:
-        """Take a cost's derivative by each value to the positions. That overwrites them, so it follows all reading."""
-        self._kernels.carry_back(self.positions.sampling, self.marks, self.samples[channel], slopes, add)
+    def carry_back(self, slopes: Array, add: bool) -> None:
+        """Take a cost's derivative by each value to the forces."""
+        self._kernels.carry_back(self.backward, self.marks, self.samples, slopes, add)
 
-    def image(self, channel: int) -> tuple[np.ndarray, np.ndarray]:
-        """On the host: a channel at every voxel, edges repeated; and which voxels take part."""
-        backend, samples = self._backend, self.samples[channel]
-        everywhere = backend.zeros(self.marks.shape, np.uint8)
-        self._kernels.sample(self.positions.sampling, self.splines[channel], everywhere, samples)
-        return backend.download(samples)[..., 3], backend.download(self.marks) != EXCLUDED
+    def image(self) -> tuple[np.ndarray, np.ndarray]:
+        """On the host: the value at every voxel, edges repeated; and which voxels take part."""
+        backend = self._backend
+        self._kernels.sample(self.sampling, self.level.spline, backend.zeros(self.marks.shape, np.uint8), self.samples)
+        values = filtered(backend, self.samples, [None, None, None, _FOURTH])
+        return backend.download(values)[..., 0], backend.download(self.marks) != EXCLUDED
+
+    def _place(self, matrix: np.ndarray) -> None:
+        fixed, moving, positions = self.level.fixed, self.level.moving, self.positions
+        index_from_lps = np.linalg.inv(moving.lps_from_index) @ matrix
+        if moving.size[2] == 1:
+            index_from_lps[2] = 0
+        moving_from_fixed = (index_from_lps @ fixed.lps_from_index)[:3]
+        mapping = MAPPING(
+            per_mm=(index_from_lps[:3, :3] @ positions.lattice.fixed.volume.direction).T,
+            per_voxel=moving_from_fixed[:, :3].T,
+            origin=moving_from_fixed[:, 3],
+            last=np.subtract(moving.size, 1),
+        )
+        self._matrix, self.sampling = (
+            matrix,
+            Sampling(positions.rows, positions.along_x, positions.cell_starts, mapping),
+        )

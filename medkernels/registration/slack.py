@@ -41,7 +41,7 @@ def slack(backend: Backend, transform: Transform, images: tuple[Volume, ...], gr
     def mean(values: np.ndarray) -> np.ndarray:
         return backend.download(filtered(backend, backend.upload(values.astype(np.float32, copy=False)), blurs))
 
-    f, m = shrunk(fixed, fixed), shrunk(Evaluator(backend, transform).warp(moving, fixed, "linear"), moving)
+    f, m = shrunk(fixed, fixed), shrunk(Evaluator(backend, transform).warp(moving, fixed, "linear", 0), moving)
     mean_f, mean_m = mean(f), mean(m)
     covariance, variance = mean(f * m) - mean_f * mean_m, mean(f * f) - mean_f**2
     misfit = np.maximum(variance - covariance**2 / (mean(m * m) - mean_m**2 + VARIANCE_FLOOR), 0) + LEAST_MISFIT

@@ -4,9 +4,11 @@ A band is float32 [outputs, 1 + taps]: each row holds the first input that it re
 """
 
 import functools
+from typing import NamedTuple
 
 import numpy as np
 
+CACHED = 256  # bands of each kind: a run asks for the same ones many times, and so does a cohort
 PREFILTER_POLE = np.sqrt(3) - 2
 PREFILTER_RADIUS = 9  # the pole to this power is 7e-6
 
@@ -33,6 +35,7 @@ def mixing(matrix: np.ndarray) -> np.ndarray:
     return np.concatenate([np.zeros((len(matrix), 1)), matrix], axis=1, dtype=np.float32)
 
 
+@functools.lru_cache(CACHED)
 def fading(nodes: int, repeats: int, fade: int) -> np.ndarray:
     """Widens a lattice: its end nodes fall to zero over `fade` more, and three zeros follow. Each node is repeated."""
     ramp = np.append([0, 0], np.arange(fade + 1) / (fade + 1))
@@ -59,6 +62,22 @@ def evaluation(positions: np.ndarray, nodes: int) -> np.ndarray:
     return np.concatenate([cell[:, None] - 1, cubic_weights(positions - cell)], axis=1, dtype=np.float32)
 
 
+class Span(NamedTuple):
+    """A band that evaluates a spline; its adjoint; and for each node, the first output that reads from it onwards."""
+
+    band: np.ndarray
+    adjoint: np.ndarray
+    cell_starts: np.ndarray
+
+
+@functools.lru_cache(CACHED)
+def spanning(voxels: int, cells: float, nodes: int) -> Span:
+    """At the centres of `voxels` that together are `cells` long, and lie about the middle of the nodes."""
+    forward = evaluation(((np.arange(voxels) + 0.5) / voxels - 0.5) * cells + (nodes - 1) / 2, nodes)
+    starts = np.searchsorted(forward[:, 0], np.arange(nodes + 1)).astype(np.int32)
+    return Span(forward, transposed(forward, nodes), starts)
+
+
 def _gaussian(size: int, centres: np.ndarray, sigma: float) -> np.ndarray:
     radius = int(np.ceil(2.5 * sigma))
     inputs = np.floor(centres).astype(int)[:, None] + np.arange(-radius, radius + 1 + (centres % 1).any())
@@ -66,13 +85,13 @@ def _gaussian(size: int, centres: np.ndarray, sigma: float) -> np.ndarray:
     return band(inputs.clip(0, size - 1), weights / weights.sum(axis=1, keepdims=True), size)
 
 
-@functools.lru_cache(64)
+@functools.lru_cache(CACHED)
 def blurring(size: int, sigma: float) -> np.ndarray:
     """A Gaussian of `sigma` voxels; the end voxels repeat."""
     return _gaussian(size, np.arange(size), sigma)
 
 
-@functools.lru_cache(64)
+@functools.lru_cache(CACHED)
 def shrinking(size: int, smaller: int) -> np.ndarray:
     """Resamples to fewer voxels over the same extent, so that the blur stays at half a voxel."""
     ratio = size / smaller
@@ -80,12 +99,18 @@ def shrinking(size: int, smaller: int) -> np.ndarray:
     return _gaussian(size, (np.arange(smaller) + 0.5) * ratio - 0.5, sigma)
 
 
+@functools.lru_cache(CACHED)
+def ends(size: int) -> np.ndarray:
+    """Picks the first and the last."""
+    return np.array([[0, 1], [size - 1, 1]], np.float32)
+
+
 def repeating(size: int, larger: int) -> np.ndarray:
     """Resamples to more voxels over the same extent, each of which takes the nearest."""
     return np.stack([(np.arange(larger) + 0.5) * size // larger, np.ones(larger)], axis=1).astype(np.float32)
 
 
-@functools.lru_cache(64)
+@functools.lru_cache(CACHED)
 def prefiltering(size: int, blur: float = 0) -> np.ndarray:
     """Turns voxels into the spline coefficients -1 to size + 1, mirrored about the end voxels.
 
@@ -98,6 +123,7 @@ def prefiltering(size: int, blur: float = 0) -> np.ndarray:
     return band(np.minimum(inputs, period - inputs), weights / weights.sum(), size)
 
 
+@functools.lru_cache(CACHED)
 def refining(nodes: int, finer: int) -> np.ndarray:
     """The same spline on knots half as far apart. The middle knots of the two coincide."""
     if nodes == 1:
@@ -107,8 +133,9 @@ def refining(nodes: int, finer: int) -> np.ndarray:
     return band((halves[:, None] // 2 + np.arange(-1, 2)).clip(0, nodes - 1), weights, nodes)
 
 
-def convolving(size: int, half: np.ndarray) -> np.ndarray:
+@functools.lru_cache(CACHED)
+def convolving(size: int, half: tuple[float, ...]) -> np.ndarray:
     """Convolves with the even kernel whose centre and right side are `half`; zero beyond the ends, so symmetric."""
     offsets = np.arange(1 - len(half), len(half))
     inputs = np.arange(size)[:, None] + offsets
-    return band(inputs.clip(0, size - 1), half[np.abs(offsets)] * ((inputs >= 0) & (inputs < size)), size)
+    return band(inputs.clip(0, size - 1), np.take(half, np.abs(offsets)) * ((inputs >= 0) & (inputs < size)), size)

@@ -18,11 +18,12 @@ from medkernels.registration.models.spline import Spline
 from medkernels.registration.monitor import Monitor
 from medkernels.registration.optimizers import Descent
 from medkernels.registration.parameters import RegistrationParameters
-from medkernels.registration.problem import SumOfTerms
+from medkernels.registration.problem import sum_of_terms
 from medkernels.registration.pyramid import Level
 from medkernels.registration.recipe import STRAINS, Recipe
 from medkernels.registration.schedule import PREALIGN_VOXELS, Fit
 from medkernels.registration.search import blocks
+from medkernels.registration.steering import Steering
 from medkernels.registration.support import Support
 from medkernels.registration.terms import Term
 from medkernels.registration.terms.similarity import Similarity
@@ -48,13 +49,14 @@ class Stages:
         finest: Lattice,
         parameters: RegistrationParameters,
         monitor: Monitor,
+        steering: Steering,
     ) -> None:
         self._backend, self._parameters, self._monitor, self._finest = backend, parameters, monitor, finest
         self._levels, self._last = {level.halvings: level for level in levels}, levels[-1]
         (self._fixed, self._moving), self._cell = pair, Lattice.single_cell(pair[0])
         self._still = backend.zeros(self._cell.shape)
         self._kept: dict[tuple[object, ...], Similarity] = {}
-        self.recipe = Recipe(pair, parameters)
+        self.recipe, self.steering = Recipe(pair, parameters), steering
         self.took_block_search = False
         self.strain_gains: dict[float, float] = {}
         """For each weight of the strain energy that was tested, what it gained on withheld voxels."""
@@ -63,7 +65,7 @@ class Stages:
         self.unmatched: list[unmatched.Region] = []
         self.grids: dict[int, np.ndarray] = {}
         """The spacing of the lattice that was fitted at each level's halvings."""
-        self._masks = {level.halvings: level.masks for level in levels}
+        self.masks = {level.halvings: level.masks for level in levels}
         self.restart(np.eye(4))
 
     @property
@@ -91,8 +93,8 @@ class Stages:
         if fit.model in LINEAR_MODELS:
             if not self._freeze(similarity := self._fitted_similarity(level)):
                 return False
-            model = LINEAR_MODELS[fit.model](self._backend, similarity.positions, self._supports())
-            self.matrix = self.matrix @ model.result(self._descend(fit, model, similarity, [], fit.iterations).keep)
+            model = LINEAR_MODELS[fit.model](self._backend, similarity.sampler, self._supports())
+            self.matrix = self.matrix @ model.matrix(self._descend(fit, model, similarity, [], fit.iterations).best)
             return True
         if fit.seeks_unmatched:
             self._leave_out_unmatched()
@@ -111,10 +113,19 @@ class Stages:
         _, self.coefficients = self._bend(fit, self._fitted_similarity(level), self.coefficients, fit.iterations)
         return True
 
+    def refit(self, fit: Fit, iterations: int) -> None:
+        """Go on fitting the present lattice on the fit's level, with nothing more to decide."""
+        if self._freeze(similarity := self._fitted_similarity(self._levels[fit.halvings])):
+            _, self.coefficients = self._bend(fit, similarity, self.coefficients, iterations)
+
     def map_points(self, points: np.ndarray) -> np.ndarray:
-        """Where 3D fixed points go as things stand."""
-        spline = self.lattice.exported(self._backend, self._backend.download(self.coefficients), 3)
-        return Transform(self.matrix, spline).map_points(points)
+        """Where 3D points of the fixed image go as things stand."""
+        shifts = self.lattice.shifts(self._backend.download(self.coefficients), points)
+        return (points + shifts) @ self.matrix[:3, :3].T + self.matrix[:3, 3]
+
+    def transform(self) -> Transform:
+        """As things stand, in 3D."""
+        return Transform(self.matrix, self.lattice.exported(self._backend, self.coefficients, 3))
 
     def sharpness(self, level: Level) -> float:
         """How many times better the level's detail agrees as things stand than a few voxels aside."""
@@ -142,17 +153,20 @@ class Stages:
             for fit in fits:
                 self.run(fit)
 
-    def _similarity(self, level: Level, *metrics: str, lattice: Lattice | None = None) -> Similarity:
+    def _similarity(
+        self, level: Level, *metrics: str, lattice: Lattice | None = None, fitted: bool = False
+    ) -> Similarity:
         """Those of coarse levels serve several stages, so they are kept. Only one larger one exists at a time."""
         lattice = lattice or self.lattice
-        key = level.halvings, lattice.size, *lattice.spacing, *metrics
+        is_steered = fitted and bool(level.channels or level.guides)
+        key = level.halvings, is_steered, lattice.size, *lattice.spacing, *metrics
         if key not in self._kept:
             self._kept = {k: kept for k, kept in self._kept.items() if kept.sampler.marks.size <= PREALIGN_VOXELS}
-            self._kept[key] = Similarity(self._backend, level, lattice, metrics, self._parameters)
+            self._kept[key] = Similarity(self._backend, level, lattice, metrics, self._parameters, is_steered)
         return self._kept[key]
 
     def _fitted_similarity(self, level: Level) -> Similarity:
-        return self._similarity(level, *self.recipe.metrics(level))
+        return self._similarity(level, *self.recipe.metrics(level), fitted=True)
 
     def _bend(
         self, fit: Fit, similarity: Similarity, start: Array, iterations: int, masks: Masks | None = None
@@ -160,9 +174,11 @@ class Stages:
         """The least cost that descent from `start` finds, and its coefficients."""
         self._freeze(similarity, masks)
         penalties = self.recipe.penalties(self._backend, similarity.sampler)
+        if self.steering.parts:
+            penalties.append(self.steering.parts.term(self._backend, similarity.sampler, self.transform()))
         model = Spline(self._backend, self.lattice, start, preconditioned=fit.optimizer == "lbfgs")
         descent = self._descend(fit, model, similarity, penalties, iterations)
-        return descent.cost, model.result(descent.keep)
+        return descent.cost, descent.best
 
     def _compare_contrasts(self, level: Level, coefficients: Array) -> None:
         moving, used = self._similarity(level, self.recipe.metric).moving_image(self.matrix, coefficients)
@@ -225,7 +241,7 @@ class Stages:
         return fit._replace(iterations=max(fit.iterations - fit.grid_iterations, 1))
 
     def _split(self, level: Level, cells: int) -> withholding.Parts:
-        return withholding.split(self._backend, level, self._masks[level.halvings], cells * self.lattice.spacing)
+        return withholding.split(self._backend, level, self.masks[level.halvings], cells * self.lattice.spacing)
 
     def _try(self, fit: Fit, similarity: Similarity, iterations: int, masks: Masks) -> Array:
         """Where descent would lead from here. It leaves no history."""
@@ -238,7 +254,7 @@ class Stages:
         judge = Similarity(backend, plain, self.lattice, (), self._parameters)
         self.unmatched = unmatched.find(backend, judge, self.matrix, self.coefficients)
         if self.unmatched:
-            self._masks = unmatched.masks(backend, self._levels.values(), plain, self.unmatched)
+            self.masks = unmatched.masks(backend, self._levels.values(), plain, self.unmatched)
             if self._from_affine and self.unmatched[0].size_mm >= unmatched.NOTICED * plain.resolution_mm:
                 before, similarity = (
                     self.coefficients,
@@ -270,7 +286,7 @@ class Stages:
 
     def _freeze(self, similarity: Similarity, masks: Masks | None = None) -> bool:
         """Whether enough voxels take part."""
-        masks = masks or self._masks[similarity.positions.level.halvings]
+        masks = masks or self.masks[similarity.positions.level.halvings]
         count = similarity.freeze(self.matrix, self.coefficients, masks)
         return count >= (LEAST_FINAL_VOXELS if similarity.positions.level is self._last else LEAST_VOXELS)
 
@@ -285,9 +301,11 @@ class Stages:
     def _descend(
         self, fit: Fit, model: Model, similarity: Similarity, penalties: list[Term], iterations: int
     ) -> Descent:
-        problem = SumOfTerms(self._backend, model, similarity, penalties)
-        first_step = FIRST_STEP * similarity.positions.level.resolution_mm
-        descent = Descent(problem, fit.optimizer, first_step, iterations, self._parameters.tolerance)
+        backend, level = self._backend, similarity.positions.level
+        if points := self.steering.points:
+            penalties.append(points.term(backend, self.lattice, self.matrix, level.resolution_mm, level is self._last))
+        problem, first_step = sum_of_terms(backend, model, similarity, penalties), FIRST_STEP * level.resolution_mm
+        descent = Descent(backend, problem, fit.optimizer, first_step, iterations, self._parameters.tolerance)
         for iteration, metric in enumerate(descent):
             self._monitor.record(iteration, iterations, metric)
         return descent

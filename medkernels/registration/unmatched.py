@@ -85,7 +85,7 @@ def find(backend: Backend, judge: Similarity, matrix: np.ndarray, coefficients: 
         points = index[:, ::-1] @ layer.lps_from_index[:3, :3].T + layer.lps_from_index[:3, 3]
         size_mm = float(len(points) * layer.spacing[:axes].prod()) ** (1 / axes)
         regions.append(Region("fixed" if owned[0, label] >= owned[1, label] else "moving", points, size_mm))
-    transform = Transform(matrix, lattice.exported(backend, backend.download(relaxed), 3))
+    transform = Transform(matrix, lattice.exported(backend, relaxed, 3))
     return [
         region if region.role == "fixed" else region._replace(points=transform.map_points(region.points))
         for region in regions

@@ -5,6 +5,7 @@ import math
 
 import numpy as np
 
+from medkernels.background import background
 from medkernels.device import CpuDevice
 from medkernels.errors import InputError
 from medkernels.volume import Volume
@@ -32,30 +33,6 @@ def is_label_map(volume: Volume) -> bool:
         are_few &= len(found) <= FEW_LABELS and counts.max() > lines.size / 3
         are_flat &= bool(2 * np.count_nonzero(is_subject & (before == after)) >= np.count_nonzero(is_subject))
     return bool(are_few or are_flat)
-
-
-def background(volume: Volume) -> np.ndarray:
-    """For each component, what surrounds the subject: air in a CT, zero in an MR or a dose, white on a slide."""
-    array = _with_components(volume)
-    faces = [array.take([0, -1], axis) for axis in range(3) if array.shape[axis] > 1] or [array]
-    borders = np.concatenate([face.reshape(-1, array.shape[3]) for face in faces])
-    voxels = array[tuple(np.random.default_rng(0).integers(array.shape[:3], size=(20_000, 3)).T)]
-    result = np.zeros(array.shape[3])
-    for component in range(len(result)):
-        border, sample = (
-            part[np.isfinite(part)].astype(float) for part in (borders[:, component], voxels[:, component])
-        )
-        if not sample.size:
-            continue
-        low, high = np.quantile(sample, [0.01, 0.99], method="nearest")
-        found, counts = np.unique(border, return_counts=True)
-        if counts.max(initial=0) > len(borders) / 4:
-            result[component] = found[counts.argmax()]
-        elif border.size and low >= 0 and np.median(border) > high - 0.1 * (high - low):
-            result[component] = np.quantile(border, 0.5, method="nearest")
-        else:  # the border may be tissue, as in a cropped scan
-            result[component] = min(low, 0)
-    return result
 
 
 def check_outside(outside: float, dtype: np.dtype) -> None:

@@ -37,14 +37,18 @@ class CpuBackend:
     def upload(self, array: Array) -> Array:
         return np.ascontiguousarray(array)
 
+    constant = fetch = upload
+
     def download(self, array: Array) -> Array:
         return array.copy()
 
     def copy(self, target: Array, source: Array) -> None:
         target[...] = source
 
-    def repeatable(self, operations: Callable[[], None]) -> Callable[[], None]:
-        return operations
+    def repeated(self, operations: Callable[[], None], ahead: bool) -> Iterator[None]:
+        while True:
+            operations()
+            yield
 
     def kernels(self, stage: str) -> Any:
         return importlib.import_module(f"{__package__}.{stage}").Kernels(self._device, self._team, self._heartbeat)

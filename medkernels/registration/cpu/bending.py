@@ -7,16 +7,17 @@ import numpy as np
 from medkernels.device.jit import jit
 from medkernels.registration.cpu.backend import Array
 from medkernels.registration.cpu.interpolation import dot
-from medkernels.registration.cpu.penalty import OnePass, kneed, neighbours, pull_edge
+from medkernels.registration.cpu.penalty import Tiled, add_to_tally, kneed, neighbours, pull_edge
 from medkernels.registration.cpu.simd import load, quad
 
 
 @jit
-def penalize(coefficients: Array, settings: Any, gradient: Array) -> float:
+def _tile(tile: Array, coefficients: Array, settings: Any, gradient: Array) -> float:
     depth, height, width, _ = coefficients.shape
     per_x, per_y, per_z = settings.per_mm[0], settings.per_mm[1], settings.per_mm[2]
     total = 0.0
-    for z, y, x in np.ndindex(depth, height, width):
+    for layer, row, x in np.ndindex(tile[1] - tile[0], tile[3] - tile[2], width):
+        z, y = tile[0] + layer, tile[2] + row
         at = 4 * ((z * height + y) * width + x)
         (left, right), (front, back) = neighbours(x, width, 4), neighbours(y, height, 4 * width)
         below, above = neighbours(z, depth, 4 * width * height)
@@ -36,5 +37,11 @@ def penalize(coefficients: Array, settings: Any, gradient: Array) -> float:
     return total
 
 
-class Kernels(OnePass):
+@jit
+def penalize(start: int, stop: int, tiles: Array, spline: Array, settings: Any, gradient: Array, cost: Array) -> None:
+    for tile in tiles[start:stop]:
+        add_to_tally(_tile(tile, spline, settings, gradient), cost)
+
+
+class Kernels(Tiled):
     penalize = staticmethod(penalize)

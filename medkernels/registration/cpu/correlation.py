@@ -13,7 +13,6 @@ class Kernels(CpuKernels, CorrelationKernels):
         self.run(products, fixed.size, fixed.size / 8, *arguments)
 
     def correlate(self, marks: Array, fixed_sums: Array, moments: Array, total: Array) -> None:
-        total[0] = 0
         arguments = marks.ravel(), fixed_sums.reshape(3, -1), moments.reshape(3, -1), total
         self.run(correlate, marks.size, marks.size / 4, *arguments)
 

@@ -48,7 +48,6 @@ class _Planes(Comparison):
     def compare(self, samples: Array, scale: float, total: Array, slopes: Array) -> None:
         self._each_row(take_values, samples, self._values)
         self._measure_distances()
-        total[0] = 0
         self._each(compare, 0.15, self._links, self._second, self._fixed, self._first, self._third, total)
         self._each(fold, 0.05, self._first, self._third)
         self._each(blur, 0.1, self._first, self._second)

@@ -7,17 +7,18 @@ import numpy as np
 from medkernels.device.jit import jit
 from medkernels.registration.cpu.backend import Array
 from medkernels.registration.cpu.interpolation import cross, dot
-from medkernels.registration.cpu.penalty import OnePass, neighbours, pull_edge
+from medkernels.registration.cpu.penalty import Tiled, add_to_tally, neighbours, pull_edge
 from medkernels.registration.cpu.simd import load, quad
 from medkernels.registration.terms.folding import MARGIN
 
 
 @jit
-def penalize(coefficients: Array, settings: Any, gradient: Array) -> float:
+def _tile(tile: Array, coefficients: Array, settings: Any, gradient: Array) -> float:
     depth, height, width, _ = coefficients.shape
     per_x, per_y, per_z = settings.per_mm[0], settings.per_mm[1], settings.per_mm[2]
     weight, total = settings.weight, 0.0
-    for z, y, x in np.ndindex(depth, height, width):
+    for layer, row, x in np.ndindex(tile[1] - tile[0], tile[3] - tile[2], width):
+        z, y = tile[0] + layer, tile[2] + row
         at = 4 * ((z * height + y) * width + x)
         (left, right), (front, back) = neighbours(x, width, 4), neighbours(y, height, 4 * width)
         below, above = neighbours(z, depth, 4 * width * height)
@@ -39,5 +40,11 @@ def penalize(coefficients: Array, settings: Any, gradient: Array) -> float:
     return total
 
 
-class Kernels(OnePass):
+@jit
+def penalize(start: int, stop: int, tiles: Array, spline: Array, settings: Any, gradient: Array, cost: Array) -> None:
+    for tile in tiles[start:stop]:
+        add_to_tally(_tile(tile, spline, settings, gradient), cost)
+
+
+class Kernels(Tiled):
     penalize = staticmethod(penalize)

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from medkernels.device.jit import atomic_add, jit
-from medkernels.registration.backend import EXCLUDED, FIXED_POINT_ONE, Sampling
+from medkernels.registration.backend import EXCLUDED, FIXED_POINT_ONE, TALLY_ONE, Sampling
 from medkernels.registration.cpu.backend import Array, CpuKernels
 from medkernels.registration.cpu.interpolation import weights
 from medkernels.registration.cpu.sampler import carry_back_row, row_count, sample_row
@@ -23,17 +23,18 @@ class Kernels(CpuKernels, InformationKernels):
             sample, row_count(classes), classes.size, sampling.rows, sampling.along_x, sampling.mapping, *arguments
         )
 
-    def tabulate(self, histogram: Array, normalized: bool, scale: float, slopes: Array, value: Array) -> None:
+    def tabulate(self, histogram: Array, normalized: bool, scale: float, slopes: Array, tally: Array) -> None:
         total = histogram.sum()
         counts = histogram, histogram.sum(axis=1), histogram.sum(axis=0)
         logs = [np.log(np.maximum(count, 1) / total) for count in counts]
         joint, fixed, moving = (-(count * log).sum() / total for count, log in zip(counts, logs, strict=True))
         if normalized:
-            value[0] = (fixed + moving) / joint
-            table = (value[0] * logs[0] - logs[2]) * (scale / joint)
+            value = (fixed + moving) / joint
+            table = (value * logs[0] - logs[2]) * (scale / joint)
         else:
-            value[0] = fixed + moving - joint
+            value = fixed + moving - joint
             table = (logs[0] - logs[2]) * scale
+        tally[0] = value * TALLY_ONE
         a, b, c, d = table[:, :-3], table[:, 1:-2], table[:, 2:-1], table[:, 3:]
         slopes[:, :-3, :3] = np.stack([(c - a) / 2, a - 2 * b + c, (d - a + 3 * (b - c)) / 2], axis=-1)
         histogram[...] = 0

@@ -12,9 +12,9 @@ from medkernels.registration.cpu.simd import clamp, lane, load, quad, store, twi
 
 
 class Kernels(CpuKernels, SamplerKernels):
-    def select(self, sampling: Sampling, masks: tuple[Array | None, Array | None], marks: Array) -> int:
+    def select(self, sampling: Sampling, masks: tuple[Array | None, Array | None], marks: Array, narrow: bool) -> int:
         flat_masks, count = (NOTHING if mask is None else mask.ravel() for mask in masks), np.zeros(1, np.int64)
-        arguments = sampling.rows, sampling.along_x, sampling.mapping, *flat_masks, marks.ravel(), count
+        arguments = sampling.rows, sampling.along_x, sampling.mapping, *flat_masks, marks.ravel(), narrow, count
         self.run(select, row_count(marks), marks.size / 2, *arguments)
         return int(count[0])
 
@@ -57,6 +57,7 @@ def select(
     fixed_mask: Array,
     moving_mask: Array,
     marks: Array,
+    narrow: bool,
     total: Array,
 ) -> None:
     """Mark the fixed voxels that take part, and add their count to `total`. An empty mask array stands for none."""
@@ -67,7 +68,7 @@ def select(
         _row_positions(row, rows, along_x, mapping, positions)
         for x in range(width):
             at = row * width + x
-            used = len(fixed_mask) == 0 or fixed_mask[at] > MASK_THRESHOLD
+            used = (len(fixed_mask) == 0 or fixed_mask[at] > MASK_THRESHOLD) and not (narrow and marks[at] == EXCLUDED)
             nearest = 0
             for axis in range(2, -1, -1):
                 used = used and -0.5 <= positions[x, axis] < last[axis] + 0.5

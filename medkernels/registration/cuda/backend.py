@@ -1,21 +1,25 @@
 """A stream as a `Backend`, and what the stages' kernels share."""
 
+import collections
 import functools
 import importlib
 import inspect
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
+from types import MappingProxyType
 from typing import Any, ClassVar
 
 import numpy as np
-from numpy.typing import DTypeLike
 
-from medkernels.device import Stream
+from medkernels.device import DeviceArray, Stream
 from medkernels.device.kernel import Kernel
+from medkernels.device.stream import Event
 from medkernels.device.structs import Struct
+from medkernels.registration.backend import MOST_COST, TALLY_ONE
 
 WARP, THREADS = 32, 256
+TALLY_DEFINES = MappingProxyType({"TALLY_ONE": float(TALLY_ONE), "MOST_COST": MOST_COST})
 
 
 class CudaBackend:
@@ -23,21 +27,23 @@ class CudaBackend:
         self._stream = stream
         self._kernels: dict[str, CudaKernels] = {}
         self.empty, self.zeros, self.copy = stream.empty, stream.zeros, stream.copy
-        self.upload, self.download = stream.upload, stream.download
+        self.upload, self.download, self.mailbox = stream.upload, stream.download, stream.pinned
+        self.fetch = stream.download
+        self._constants: dict[int, tuple[np.ndarray, DeviceArray]] = {}
 
-    def mailbox(self, shape: tuple[int, ...], dtype: DTypeLike = np.float32) -> np.ndarray:
-        array = self._stream.pinned(shape, dtype)
-        array.view(np.uint8).fill(0)
-        return array
+    def constant(self, array: np.ndarray) -> DeviceArray:
+        if id(array) not in self._constants:
+            self._constants[id(array)] = array, self.upload(array)
+        return self._constants[id(array)][1]
 
-    def repeatable(self, operations: Callable[[], None]) -> Callable[[], None]:
-        graph, wait = self._stream.record(operations), self._stream.synchronize
-
-        def run() -> None:
-            graph()
-            wait()
-
-        return run
+    def repeated(self, operations: Callable[[], None], ahead: bool) -> Iterator[None]:
+        graph, ends = self._stream.record(operations), collections.deque[Event]()
+        while True:
+            while len(ends) <= ahead:
+                graph()
+                ends.append(self._stream.event())
+            ends.popleft().wait()
+            yield
 
     def kernels(self, stage: str) -> Any:
         if stage not in self._kernels:

@@ -3,7 +3,7 @@
 
 // `forces` gets the energy's derivative by each node's Laplacian.
 extern "C" __global__ void measure(const float4* __restrict__ coefficients, int3 size, Bending settings,
-                                   float4* __restrict__ forces, float* __restrict__ parts) {
+                                   float4* __restrict__ forces, unsigned long long* __restrict__ cost) {
     const int node = blockIdx.x * blockDim.x + threadIdx.x;
     float energy = 0.f;
     if (node < size.x * size.y * size.z) {
@@ -19,13 +19,11 @@ extern "C" __global__ void measure(const float4* __restrict__ coefficients, int3
         const Kneed law(dot(curvature, curvature), settings.weight, settings.knee);
         energy = law.energy, forces[node] = curvature * law.slope;
     }
-    store_part(energy, parts);
+    add_to_tally(energy, cost);
 }
 
 extern "C" __global__ void add_gradient(const float4* __restrict__ coefficients, int3 size, Bending settings,
-                                        const float4* __restrict__ forces, const float* __restrict__ parts,
-                                        float4* __restrict__ gradient, double* __restrict__ cost) {
-    add_up_parts(parts, cost);
+                                        const float4* __restrict__ forces, float4* __restrict__ gradient) {
     const int node = blockIdx.x * blockDim.x + threadIdx.x;
     if (node >= size.x * size.y * size.z) return;
     const Lattice lattice{coefficients, {size.x, size.y, size.z}};

@@ -17,7 +17,6 @@ class Kernels(CudaKernels, CorrelationKernels):
         self.each("products", fixed.size, fixed, marks, samples, fixed.size, moments)
 
     def correlate(self, marks: Array, fixed_sums: Array, moments: Array, total: Array) -> None:
-        self.stream.fill(total, 0)
         self.each("correlate", marks.size, marks, fixed_sums, marks.size, moments, total)
 
     def slopes(self, fixed: Array, samples: Array, scale: float, moments: Array) -> None:

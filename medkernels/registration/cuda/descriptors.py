@@ -39,7 +39,6 @@ class _Vectors(Comparison):
     def compare(self, samples: Array, scale: float, total: Array, slopes: Array) -> None:
         self._each("squares", samples, 4, self._links, self._first)
         self._blur()
-        self._kernels.stream.fill(total, 0)
         self._each("compare", self._links, self._second, self._fixed, self._first, self._third, total)
         self._each("fold", self._links, self._first, self._third)
         self._blur()

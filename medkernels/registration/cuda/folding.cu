@@ -37,7 +37,7 @@ struct Edges {
 
 // `squeezed` says whether any corner at a node is.
 extern "C" __global__ void measure(const float4* __restrict__ coefficients, int3 size, Folding settings,
-                                   bool* __restrict__ squeezed, float* __restrict__ parts) {
+                                   bool* __restrict__ squeezed, unsigned long long* __restrict__ cost) {
     const int node = blockIdx.x * blockDim.x + threadIdx.x;
     float energy = 0.f;
     if (node < size.x * size.y * size.z) {
@@ -45,14 +45,12 @@ extern "C" __global__ void measure(const float4* __restrict__ coefficients, int3
         edges.folding(0, 0, energy), edges.folding(0, 1, energy);
         squeezed[node] = energy > 0.f;
     }
-    store_part(settings.weight * energy, parts);
+    add_to_tally(settings.weight * energy, cost);
 }
 
 extern "C" __global__ void __launch_bounds__(128)
     add_gradient(const float4* __restrict__ coefficients, int3 size, Folding settings,
-                 const bool* __restrict__ squeezed, const float* __restrict__ parts, float4* __restrict__ gradient,
-                 double* __restrict__ cost) {
-    add_up_parts(parts, cost);
+                 const bool* __restrict__ squeezed, float4* __restrict__ gradient) {
     const int node = blockIdx.x * blockDim.x + threadIdx.x;
     if (node >= size.x * size.y * size.z) return;
     const Lattice lattice{coefficients, {size.x, size.y, size.z}};

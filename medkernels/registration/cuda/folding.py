@@ -8,4 +8,4 @@ from medkernels.registration.terms.folding import MARGIN, SETTINGS
 
 class Kernels(TwoPasses):
     structs, work_bytes = (SETTINGS,), 1
-    defines = MappingProxyType({"MARGIN": MARGIN})
+    defines = MappingProxyType({**TwoPasses.defines, "MARGIN": MARGIN})

@@ -60,38 +60,37 @@ extern "C" __global__ void __launch_bounds__(256, SAMPLE_BLOCKS)
 // sample's fraction, whose three coefficients go to `slopes`. Shared memory holds a float a bin.
 extern "C" __global__ void __launch_bounds__(1024)
     tabulate(unsigned long long* __restrict__ histogram, int bins, int normalized, float scale,
-             float4* __restrict__ slopes, double* __restrict__ metric) {
+             float4* __restrict__ slopes, long long* __restrict__ tally) {
     extern __shared__ float log_joint[];
     __shared__ float log_moving[EXCLUDED];
     const int lane = threadIdx.x % WARP, cells = bins * bins;
-    unsigned long long total = 0;
-    for (int at = threadIdx.x; at < cells; at += blockDim.x) total += histogram[at];
-    const double share = 1.0 / block_sum(total);
+    double total = 0;
+#pragma unroll 4
+    for (int at = threadIdx.x; at < cells; at += blockDim.x) total += log_joint[at] = histogram[at];
+    const double share = 1 / block_sum(total);
+    const auto log_share = [&](float count) { return logf(fmaxf(count, 1.f) * (float)share); };
 
-    double joint = 0, marginal = 0;
-    for (int at = threadIdx.x; at < cells; at += blockDim.x) {
-        const double log_p = log(max(histogram[at], 1ull) * share);
-        joint -= histogram[at] * share * log_p, log_joint[at] = log_p;
-    }
     // A warp sums a row or a column, and keeps the sum in one of its lanes, so that the logarithms are taken together.
     const int warp = threadIdx.x / WARP, warps = blockDim.x / WARP, my_line = warp + lane * warps;
-    unsigned long long mine = 0;
+    float mine = 0.f;
+#pragma unroll 4
     for (int line = warp; line < 2 * bins; line += warps) {
-        unsigned long long sum = 0;
-        for (int k = lane; k < bins; k += WARP)
-            sum += histogram[line < bins ? k * bins + line : (line - bins) * bins + k];
+        float sum = 0.f;
+        for (int k = lane; k < bins; k += WARP) sum += log_joint[line < bins ? k * bins + line : (line - bins) * bins + k];
         sum = warp_sum(sum);
         if (line == my_line) mine = sum;
     }
-    if (my_line < 2 * bins) {
-        const double log_p = log(max(mine, 1ull) * share);
-        marginal = -(mine * share * log_p);
-        if (my_line < bins) log_moving[my_line] = log_p;
+    if (my_line < bins) log_moving[my_line] = log_share(mine);
+    const double marginal = -share * block_sum((double)mine * log_share(mine));
+    double joint = 0;
+    for (int at = threadIdx.x; at < cells; at += blockDim.x) {
+        const float count = log_joint[at];
+        joint += (double)count * (log_joint[at] = log_share(count));
     }
-    joint = block_sum(joint), marginal = block_sum(marginal);
+    joint = -share * block_sum(joint);
 
     const double value = normalized ? marginal / joint : marginal - joint;
-    if (threadIdx.x == 0) *metric = value;
+    if (threadIdx.x == 0) *tally = value * TALLY_ONE;
     const float of_joint = normalized ? value : 1.f, gain = normalized ? scale / joint : scale;
     for (int at = threadIdx.x; at < cells; at += blockDim.x) {
         histogram[at] = 0;

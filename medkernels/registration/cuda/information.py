@@ -1,7 +1,5 @@
 """Mutual information."""
 
-import numpy as np
-
 from medkernels.device import DeviceArray as Array
 from medkernels.registration.backend import Sampling
 from medkernels.registration.cuda.backend import THREADS
@@ -16,8 +14,8 @@ class Kernels(RowKernels, InformationKernels):
     def sample(self, sampling: Sampling, spline: Array, classes: Array, samples: Array, histogram: Array) -> None:
         self.launch_sample(sampling, spline, classes, samples, len(histogram), histogram, shared=4 * histogram.size)
 
-    def tabulate(self, histogram: Array, normalized: bool, scale: float, slopes: Array, value: np.ndarray) -> None:
-        arguments = histogram, len(histogram), int(normalized), scale, slopes, value
+    def tabulate(self, histogram: Array, normalized: bool, scale: float, slopes: Array, tally: Array) -> None:
+        arguments = histogram, len(histogram), int(normalized), scale, slopes, tally
         threads = 1024 if histogram.size > 1024 else THREADS
         self.stream.launch(self.module["tabulate"], 1, threads, *arguments, shared=4 * histogram.size)
 

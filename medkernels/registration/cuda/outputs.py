@@ -21,21 +21,20 @@ class Kernels(CudaKernels, OutputKernels):
     structs = GEOMETRY, ROW_EXTREMES
 
     def field(self, job: str, shape: tuple[int, ...], geometry: Any, spline: Array | None) -> np.ndarray:
-        return self._over(self.module[job], shape, geometry, spline, self.stream.empty(*field_layout(job, shape)))
+        out = self.stream.empty(*field_layout(job, shape))
+        return self.stream.download(self._over(self.module[job], shape, geometry, spline, out))
 
-    def warp(self, job: str, shape: tuple[int, ...], geometry: Any, spline: Array | None, image: Array) -> np.ndarray:
+    def warp(self, job: str, shape: tuple[int, ...], geometry: Any, spline: Array | None, image: Array) -> Array:
         module = self.stream.module(WARPING, GEOMETRY, **voxel_types(image.dtype), ROUNDED=image.dtype.kind != "f")
         return self._over(
             module[job], shape, geometry, spline, image, xyz(image.shape), self.stream.empty(shape, image.dtype)
         )
 
-    def _over(
-        self, kernel: Kernel, shape: tuple[int, ...], geometry: Any, spline: Array | None, *more: Any
-    ) -> np.ndarray:
+    def _over(self, kernel: Kernel, shape: tuple[int, ...], geometry: Any, spline: Array | None, *more: Any) -> Array:
         """The last argument is the output."""
         arguments = geometry, xyz(shape), spline, xyz((0, 0, 0) if spline is None else spline.shape), *more
         ms = math.prod(shape) / (INVERSES_PER_MS if kernel.name == "inverse" else VOXELS_PER_MS)
         self.stream.launch_in_parts(
             kernel, blocks(shape[0] * shape[1], BLOCK_ROWS), (WARP, BLOCK_ROWS), *arguments, ms=ms
         )
-        return self.stream.download(more[-1])
+        return more[-1]

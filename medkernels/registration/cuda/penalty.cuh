@@ -1,8 +1,8 @@
 // What the terms on the lattice of coefficients [z, y, x] share. Each has two kernels of one thread a node. `measure`
-// leaves what the node's neighbours need, and each block's energy. `add_gradient` gathers, so nothing is atomic.
+// leaves what the node's neighbours need, and tallies the energy. `add_gradient` gathers, so nothing is atomic.
 #pragma once
-#include "common.cuh"
 #include "spline.cuh"
+#include "tally.cuh"
 
 struct Lattice {
     const float4* __restrict__ values;
@@ -23,18 +23,3 @@ struct Kneed {
         energy = 2.f * weight * square / (1.f + root), slope = 2.f * weight / root;
     }
 };
-
-__device__ __forceinline__ void store_part(float energy, float* __restrict__ parts) {
-    energy = block_sum(energy);
-    if (threadIdx.x == 0) parts[blockIdx.x] = energy;
-}
-
-// The first block adds up what `measure` left.
-__device__ __forceinline__ void add_up_parts(const float* __restrict__ parts, double* __restrict__ cost) {
-    if (blockIdx.x) return;
-    double total = 0;
-#pragma unroll 8
-    for (int part = threadIdx.x; part < gridDim.x; part += blockDim.x) total += parts[part];
-    total = block_sum(total);
-    if (threadIdx.x == 0) *cost = total;
-}

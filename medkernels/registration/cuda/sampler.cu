@@ -5,7 +5,7 @@
 extern "C" __global__ void select_voxels(const float4* __restrict__ rows, const float* __restrict__ along_x,
                                          Mapping mapping, int width, int height, int row_count, int nodes,
                                          const float* __restrict__ fixed_mask, const float* __restrict__ moving_mask,
-                                         unsigned char* __restrict__ marks, int* __restrict__ count) {
+                                         unsigned char* __restrict__ marks, bool narrow, int* __restrict__ count) {
     const int row = blockIdx.x * blockDim.y + threadIdx.y;
     const float4 origin = row_origin(mapping, row, height), last = mapping.last;
     int used_here = 0;
@@ -13,6 +13,7 @@ extern "C" __global__ void select_voxels(const float4* __restrict__ rows, const 
         const int at = row * width + x;
         const float4 position = moving_position(rows + (long long)row * nodes, along_x, mapping, origin, x);
         bool used = inside(position, last) && (!fixed_mask || fixed_mask[at] > (float)MASK_THRESHOLD);
+        used = used && !(narrow && marks[at] == EXCLUDED);
         if (used && moving_mask) {
             const float4 nearest = clamp(position + vec(.5f, .5f, .5f), vec(0.f, 0.f, 0.f), last);
             const int line = (int)nearest.z * ((int)last.y + 1) + (int)nearest.y;

@@ -7,7 +7,7 @@ import numpy as np
 
 from medkernels.device import DeviceArray as Array
 from medkernels.registration.backend import EXCLUDED, FIXED_POINT_ONE, MAPPING, MASK_THRESHOLD, SamplerKernels, Sampling
-from medkernels.registration.cuda.backend import THREADS, WARP, CudaKernels, blocks
+from medkernels.registration.cuda.backend import TALLY_DEFINES, THREADS, WARP, CudaKernels, blocks
 
 ROW_BLOCK = WARP, THREADS // WARP
 SAMPLE_BLOCKS = 4  # resident on a multiprocessor: 64 registers a thread hold the cubic taps without spilling
@@ -21,6 +21,7 @@ class RowKernels(CudaKernels):
     structs = (MAPPING,)
     defines = MappingProxyType(
         {
+            **TALLY_DEFINES,
             "EXCLUDED": EXCLUDED,
             "FIXED_POINT_ONE": FIXED_POINT_ONE,
             "MASK_THRESHOLD": MASK_THRESHOLD,
@@ -48,9 +49,11 @@ class RowKernels(CudaKernels):
 
 
 class Kernels(RowKernels, SamplerKernels):
-    def select(self, sampling: Sampling, masks: tuple[Array | None, Array | None], marks: Array) -> int:
+    def select(self, sampling: Sampling, masks: tuple[Array | None, Array | None], marks: Array, narrow: bool) -> int:
         count, grid = self.stream.zeros((1,), np.int32), blocks(marks.shape[0] * marks.shape[1], ROW_BLOCK[1])
-        self.stream.launch(self.module["select_voxels"], grid, ROW_BLOCK, *_rows(sampling), *masks, marks, count)
+        self.stream.launch(
+            self.module["select_voxels"], grid, ROW_BLOCK, *_rows(sampling), *masks, marks, narrow, count
+        )
         return int(self.stream.download(count)[0])
 
     def sample(self, sampling: Sampling, spline: Array, marks: Array, samples: Array) -> None:

@@ -3,24 +3,22 @@
 from typing import Protocol
 
 from medkernels.registration.backend import Array
-from medkernels.registration.optimizers import Step, Trial
 
 
 class Model(Protocol):
-    """Keeps the optimiser's vectors. `forward` and `backward` only enqueue work, which is recorded once."""
+    """`forward` and `backward` only enqueue work, which is recorded once."""
 
+    parameters: Array
     coefficients: Array
+    by_coefficients: Array
+    """The terms' derivative."""
     gradient: Array
-    """The terms' derivative by the coefficients."""
-
-    def request(self, step: Step) -> None:
-        """Say where the next `forward` is to go."""
+    """That by the parameters."""
+    direction: Array
+    """The gradient, preconditioned."""
 
     def forward(self) -> None:
         """Write the coefficients."""
 
-    def backward(self) -> None:
-        """Carry the gradient back to the parameters."""
-
-    def outcome(self, cost: float, metric: float) -> Trial:
-        """Once that work is done, from the terms' sum."""
+    def backward(self, cost: Array) -> None:
+        """Write the gradient and the direction, and add the model's own prior to the tally `cost`."""

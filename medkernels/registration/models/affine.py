@@ -1,25 +1,22 @@
 """Any matrix and a shift."""
 
-import functools
+from collections.abc import Sequence
 
 import numpy as np
 
 from medkernels.registration.models.linear import Linear
+from medkernels.registration.support import Support
 
 # A weak prior against scale and shear. It matters only where the images say next to nothing, as across a thin slab.
 STIFFNESS = 0.5
 
 
 class Affine(Linear):
-    shape_parameters = 9
+    is_rigid = False
 
-    @functools.cached_property
-    def _stiffness(self) -> np.ndarray:
-        return STIFFNESS * sum((support.against_stretching for support in self.supports), np.eye(3))
+    def levers(self, spread: np.ndarray) -> np.ndarray:
+        return spread
 
-    def change(self, shape: np.ndarray) -> np.ndarray:
-        return shape.reshape(3, 3) / self.spread
-
-    def carry_back(self, change: np.ndarray, by_change: np.ndarray) -> tuple[float, np.ndarray]:
-        pull = change @ self._stiffness
-        return (pull * change).sum() / 2, ((by_change + pull) / self.spread).ravel()
+    def stiffness(self, supports: Sequence[Support]) -> np.ndarray:
+        weight = STIFFNESS * sum((support.against_stretching for support in supports), np.eye(3))
+        return np.eye(3)[:, None, :, None] * weight[:, None]

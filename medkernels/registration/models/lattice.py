@@ -10,7 +10,7 @@ import numpy as np
 
 from medkernels.errors import InputError
 from medkernels.registration import splines
-from medkernels.registration.backend import Backend, filtered
+from medkernels.registration.backend import Array, Backend, filtered
 from medkernels.registration.images import Image
 from medkernels.registration.parameters import RegistrationParameters
 from medkernels.volume import Volume
@@ -71,23 +71,44 @@ class Lattice:
     def coarser(self, halvings: int) -> Lattice:
         return Lattice.covering(self.fixed, self.spacing * 2**halvings)
 
-    def evaluation(self, axis: int, voxels: int) -> np.ndarray:
-        """The band from nodes to the centres of `voxels` that span the image along `axis` (0 is x)."""
-        offsets = ((np.arange(voxels) + 0.5) / voxels - 0.5) * self.fixed.extent_mm[axis]
-        return splines.evaluation(offsets / self.spacing[axis] + (self.size[axis] - 1) / 2, self.size[axis])
+    def spanning(self, axis: int, voxels: int) -> splines.Span:
+        """From nodes to the centres of `voxels` that span the image along `axis` (0 is x)."""
+        return splines.spanning(voxels, self.fixed.extent_mm[axis] / self.spacing[axis], self.size[axis])
 
-    def exported(self, backend: Backend, coefficients: np.ndarray, ndim: int) -> Volume:
-        """Host coefficients as a `Transform` holds them.
+    def offsets_of(self, points: np.ndarray) -> np.ndarray:
+        """LPS points as `offsets_mm` has the nodes."""
+        return (points - self.fixed.centre) @ self.fixed.volume.direction
+
+    def taps(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """For each LPS point, the nodes that it reads and their weights. Beyond the image, those of its edge."""
+        limit = self.fixed.extent_mm / 2
+        places = self.offsets_of(points).clip(-limit, limit) / self.spacing + (np.array(self.size) - 1) / 2
+        nodes, weights = np.zeros((len(points), 1), int), np.ones((len(points), 1), np.float32)
+        for axis in 2, 1, 0:
+            band = splines.evaluation(places[:, axis], self.size[axis])
+            along = band[:, :1].astype(int) + np.arange(band.shape[1] - 1)
+            nodes = (nodes[:, :, None] * self.size[axis] + along[:, None]).reshape(len(points), -1)
+            weights = (weights[:, :, None] * band[:, None, 1:]).reshape(len(points), -1)
+        return nodes, weights
+
+    def shifts(self, coefficients: np.ndarray, points: np.ndarray) -> np.ndarray:
+        """What host coefficients add to LPS points."""
+        nodes, weights = self.taps(points)
+        return (weights[..., None] * coefficients.reshape(-1, 4)[nodes, :3]).sum(axis=1) @ self.fixed.volume.direction.T
+
+    def exported(self, backend: Backend, coefficients: Array, ndim: int) -> Volume:
+        """Coefficients on the device, as a `Transform` holds them.
 
         Extra nodes fade the displacement out gently beyond the image, so the map stays continuous and invertible.
         """
         direction = self.fixed.volume.direction
         bands: list[np.ndarray | None] = [None] * (3 - ndim)
         for axis in reversed(range(ndim)):
-            face = np.abs(np.take(coefficients, [0, -1], 2 - axis)).max()
+            ends = filtered(backend, coefficients, [*[None] * (2 - axis), splines.ends(self.size[axis])])
+            face = np.abs(backend.download(ends)).max()
             fade = min(math.ceil(FADE_LENGTH * face / self.spacing[axis]), MAX_FADE)
             bands.append(splines.fading(self.size[axis], 5 if self.size[axis] == 1 else 1, fade))
-        in_lps = filtered(backend, backend.upload(coefficients), [None, None, None, splines.mixing(direction[:ndim])])
+        in_lps = filtered(backend, coefficients, [None, None, None, splines.mixing(direction[:ndim])])
         array = backend.download(filtered(backend, in_lps, bands))
         origin = self.fixed.centre - direction @ ((np.array(array.shape[2::-1]) - 1) / 2 * self.spacing)
         geometry = self.spacing[:ndim], origin[:ndim], direction[:ndim, :ndim]

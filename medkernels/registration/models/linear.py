@@ -1,74 +1,89 @@
-"""What the rigid and the affine model share. Their few parameters live on the host, and drive a spline of one cell."""
+"""What the rigid and the affine model share. Their few parameters drive a spline of one cell."""
 
 import abc
 from collections.abc import Sequence
+from typing import Any, ClassVar, Protocol
 
 import numpy as np
 
-from medkernels.registration.backend import RING, Backend
-from medkernels.registration.models.positions import Positions
-from medkernels.registration.optimizers import Step, Trial
+from medkernels.device.structs import Struct
+from medkernels.registration.backend import Array, Backend
+from medkernels.registration.sampler import Sampler
 from medkernels.registration.support import Support
 
 # A weak prior against moving by much of the moving image's extent, which the frozen overlap would not notice.
 TETHER = 0.5
+GENERATORS = np.cross(np.eye(3), np.eye(3)[:, None]).reshape(3, 9)
+
+SETTINGS = Struct("Linear", prior=("float", 12, 12), levers=("float", 3), spacing=("float", 3), is_rigid="int")
+"""The prior costs `m @ prior @ m / 2` for the flattened `motion` m. `spacing` is the cell's."""
+
+
+class LinearKernels(Protocol):
+    def forward(self, settings: Any, parameters: Array, coefficients: Array) -> None:
+        """Each node's displacement under the `motion`."""
+
+    def backward(self, settings: Any, parameters: Array, forces: Array, gradient: Array, cost: Array) -> None:
+        """From the derivative by the nodes to that by the parameters, with the prior."""
+
+
+def cross_matrix(vectors: np.ndarray) -> np.ndarray:
+    """The matrices [..., 3, 3] of the cross product with each vector."""
+    return (vectors @ GENERATORS).reshape(*vectors.shape, 3)
+
+
+def motion(settings: Any, parameters: np.ndarray) -> np.ndarray:
+    """The 3x4 matrix from an offset from the centre to its displacement.
+
+    The parameters are three rows of shape and a shift. A rigid model turns about the first row by Cayley's formula,
+    which needs no trigonometry.
+    """
+    change = parameters[:3, :3].astype(float) / settings["levers"]
+    if settings["is_rigid"]:
+        change = 2 * (np.linalg.inv(np.eye(3) - cross_matrix(change[0] / 2)) - np.eye(3))
+    return np.column_stack([change, parameters[3, :3]])
 
 
 class Linear(abc.ABC):
-    """Refines the matrix of `positions`. Its parameters are a shift, then a shape; each moves voxels by about 1 mm.
+    """Refines the matrix of `sampler`. Each of its parameters moves voxels by about 1 mm.
 
     `supports`, with their axes along the fixed image's, restrain what the masks leave undetermined.
     """
 
-    shape_parameters: int
+    is_rigid: ClassVar[bool]
 
-    def __init__(self, backend: Backend, positions: Positions, supports: Sequence[Support] = ()) -> None:
-        lattice, self.supports = positions.lattice, supports
-        self._backend, self._fixed, self._offsets = backend, lattice.fixed, lattice.offsets_mm.reshape(-1, 3)
-        extent = lattice.fixed.extent_mm
-        self.spread = np.maximum(extent, extent.max() / 8) / np.sqrt(12)
-        """How far the voxels lie from the centre, along each axis."""
-        self._tether = TETHER * positions.extents_per_mm.T @ positions.extents_per_mm
-        self._variances = np.append(extent**2 / 12, 1)
-        self._rows = np.zeros((2 * RING, 3 + self.shape_parameters))
-        self._base = self._trial = np.zeros(self._rows.shape[1])
-        self._nodes, self.gradient = backend.mailbox(lattice.shape), backend.mailbox(lattice.shape)
-        self.coefficients = backend.empty(lattice.shape)
-
-    @abc.abstractmethod
-    def change(self, shape: np.ndarray) -> np.ndarray:
-        """The 3x3 matrix less the identity."""
+    def __init__(self, backend: Backend, sampler: Sampler, supports: Sequence[Support] = ()) -> None:
+        lattice = sampler.positions.lattice
+        self._backend, self._fixed, extent = backend, lattice.fixed, lattice.fixed.extent_mm
+        self._kernels: LinearKernels = backend.kernels("linear")
+        tether = TETHER * sampler.extents_per_mm.T @ sampler.extents_per_mm
+        prior = tether[:, None, :, None] * np.diag([*extent**2 / 12, 1])[:, None]
+        prior[:, :3, :, :3] += self.stiffness(supports).reshape(3, 3, 3, 3)
+        levers = self.levers(np.maximum(extent, extent.max() / 8) / np.sqrt(12))
+        self._settings = SETTINGS(
+            prior=prior.reshape(12, 12), levers=levers, spacing=lattice.spacing, is_rigid=self.is_rigid
+        )
+        self.coefficients, self.by_coefficients = backend.empty(lattice.shape), backend.empty(lattice.shape)
+        self.parameters = backend.zeros((4, 4))
+        self.gradient = self.direction = backend.empty((4, 4))
 
     @abc.abstractmethod
-    def carry_back(self, change: np.ndarray, by_change: np.ndarray) -> tuple[float, np.ndarray]:
-        """The cost of the model's own prior, and the derivative by the shape of that and the cost so far."""
+    def levers(self, spread: np.ndarray) -> np.ndarray:
+        """What each column of the shape is divided by, where voxels lie this far from the centre along each axis."""
 
-    def request(self, step: Step) -> None:
-        self._base = self._trial if step.keep else self._base
-        self._rows[step.step_row] = step.weights @ self._rows
-        self._trial = self._base + self._rows[step.step_row]
-        self._change, self._direction_row = self.change(self._trial[3:]), step.direction_row
-        self._nodes.reshape(-1, 4)[:, :3] = self._offsets @ self._change.T + self._trial[:3]
+    @abc.abstractmethod
+    def stiffness(self, supports: Sequence[Support]) -> np.ndarray:
+        """The model's own prior, as a 9x9 weight on the flattened change of the matrix."""
 
     def forward(self) -> None:
-        self._backend.copy(self.coefficients, self._nodes)
+        self._kernels.forward(self._settings, self.parameters, self.coefficients)
 
-    def backward(self) -> None:  # noqa: B027
-        """The gradient is in a mailbox, so `outcome` does this on the host."""
+    def backward(self, cost: Array) -> None:
+        self._kernels.backward(self._settings, self.parameters, self.by_coefficients, self.gradient, cost)
 
-    def outcome(self, cost: float, metric: float) -> Trial:
-        forces = self.gradient.reshape(-1, 4)[:, :3].astype(np.float64)
-        motion = np.column_stack([self._change, self._trial[:3]])
-        pull = self._tether @ motion * self._variances
-        prior, by_shape = self.carry_back(self._change, forces.T @ self._offsets + pull[:, :3])
-        gradient = self._rows[self._direction_row] = np.concatenate([forces.sum(axis=0) + pull[:, 3], by_shape])
-        return Trial(cost + (pull * motion).sum() / 2 + prior, metric, self._rows @ gradient, np.abs(gradient).max())
-
-    def result(self, keep: bool) -> np.ndarray:
-        """The LPS matrix to apply before that of the positions: of the last trial, or else of where it started."""
-        values = self._trial if keep else self._base
+    def matrix(self, parameters: Array) -> np.ndarray:
+        """The LPS matrix to apply before that of the sampler."""
         lps_from_local, local = np.eye(4), np.eye(4)
         lps_from_local[:3, :3], lps_from_local[:3, 3] = self._fixed.volume.direction, self._fixed.centre
-        local[:3, :3] += self.change(values[3:])
-        local[:3, 3] = values[:3]
+        local[:3] += motion(self._settings, self._backend.download(parameters))
         return lps_from_local @ local @ np.linalg.inv(lps_from_local)

@@ -47,7 +47,7 @@ def propose(backend: Backend, layer: Layer, moving: np.ndarray, used: np.ndarray
     )
     costs = kernels.costs(first, second, reach)
     blocks = costs.shape[:3]
-    costs = filtered(backend, costs, [splines.convolving(n, np.array([1, NEIGHBOUR_WEIGHT])) for n in blocks])
+    costs = filtered(backend, costs, [splines.convolving(n, (1, NEIGHBOUR_WEIGHT)) for n in blocks])
     priors = np.zeros((*blocks, 4), np.float32)
     for coupling in COUPLINGS:
         priors[..., 3] = coupling

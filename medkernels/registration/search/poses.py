@@ -9,7 +9,7 @@ import numpy as np
 
 from medkernels.registration.backend import MASK_THRESHOLD, POSE, POSE_BINS, Backend, PoseKernels
 from medkernels.registration.images import Image
-from medkernels.registration.models.rigid import cross_matrix
+from medkernels.registration.models.linear import cross_matrix
 from medkernels.registration.pyramid import Layer, Level
 
 POINTS, SURVEY_POINTS = 2000, 700

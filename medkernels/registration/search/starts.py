@@ -17,7 +17,7 @@ LEAST_OVERLAP = 0.15  # of the largest among the trials: a few voxels can agree 
 SAME_POSE = 0.08  # of the image's width: descent takes poses this close to one end
 FAR_TURN = np.radians(65)
 # Between ends that look alike, as in a symmetric object, the likelier origin wins.
-ODDS = {"headers": 1.05, "search": 1.0, "turned": 0.97, "mirrored": 0.95}
+ODDS = {"steering": 1.1, "headers": 1.05, "search": 1.0, "turned": 0.97, "mirrored": 0.95}
 THIN_ODDS = 1.5  # for the headers, where a mask is so thin that it fits in many places
 
 
@@ -33,10 +33,9 @@ def _distance(first: np.ndarray, second: np.ndarray) -> float:
     return float(np.median(np.linalg.norm(first - second, axis=1)))
 
 
-def compare(
-    stages: Stages, trial: list[Fit], poses: list[Pose], headers: np.ndarray, pair: tuple[Image, Image]
-) -> list[Start]:
-    """The starts that end apart, best first. A lone one needs no trial."""
+def compare(stages: Stages, trial: list[Fit], poses: list[Pose], first: Pose, pair: tuple[Image, Image]) -> list[Start]:
+    """The starts that end apart, best first. A lone one needs no trial. `first` is where the caller put the images."""
+    headers = first.matrix
     fixed, odds = pair[0], ODDS | ({"headers": THIN_ODDS} if any(image.support.is_thin for image in pair) else {})
     shares = (np.indices((4, 4, 4)).reshape(3, -1).T - 1.5) / 4
     points = fixed.centre + shares * (fixed.extent_mm - fixed.volume.spacing) @ fixed.volume.direction.T
@@ -46,7 +45,7 @@ def compare(
         return _distance(points @ (pose.matrix - other.matrix)[:3, :3].T, (other.matrix - pose.matrix)[:3, 3]) < same
 
     stages.restart(headers)
-    tried = [Pose(headers, "headers", 0.0)] * stages.overlaps()
+    tried = [first] * stages.overlaps()
     # A pose that is all but the headers' takes their place, as the better guess of the two.
     for pose in poses:
         if pose.score < LEAST_SHARE * poses[0].score:
@@ -55,13 +54,13 @@ def compare(
         if not any(near) and len(tried) < MOST_TRIED:
             tried.append(pose)
         elif near[0] and not tried[0].score:
-            tried[0] = pose._replace(origin="headers")
+            tried[0] = pose._replace(origin=first.origin)
     if len(tried) == 1:
         return [Start(tried[0].matrix, tried[0].origin, 1.0)]
     trials = []
     for matrix, origin, _ in tried:
         evidence, overlap = stages.rehearse(matrix, trial)
-        origin = "headers" if origin == "headers" else _origin(stages.matrix @ np.linalg.inv(headers))
+        origin = origin if origin == first.origin else _origin(stages.matrix @ np.linalg.inv(headers))
         trials.append((Start(matrix, origin, evidence * odds[origin]), stages.map_points(points), overlap))
     apart: list[tuple[Start, np.ndarray]] = []
     enough = LEAST_OVERLAP * max((overlap for *_, overlap in trials), default=0)

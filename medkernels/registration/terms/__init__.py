@@ -8,12 +8,8 @@ from medkernels.registration.backend import Array
 class Term(Protocol):
     """A cost of the spline's coefficients."""
 
-    def enqueue(self, coefficients: Array, gradient: Array) -> None:
-        """Measure, and add the cost's derivative to `gradient`. This must allocate nothing."""
-
-    @property
-    def cost(self) -> float:
-        """Of the last `enqueue`, once that is done."""
+    def enqueue(self, coefficients: Array, gradient: Array, cost: Array) -> None:
+        """Add the cost to an int64 tally, in units of TALLY_ONE, and its derivative to `gradient`. Allocate nothing."""
 
 
 class Metric(Protocol):
@@ -25,12 +21,12 @@ class Metric(Protocol):
     def freeze(self) -> None:
         """Prepare for the voxels that the sampler has just selected."""
 
-    def measure(self, scale: float) -> None:
-        """Enqueue the value, and `scale` times its sum's derivative by each sample."""
+    @property
+    def unit(self) -> float:
+        """The value of 1 in its tally."""
+
+    def measure(self, scale: float, tally: Array) -> None:
+        """Enqueue the value, into an int64 that holds 0, and `scale` times its sum's derivative by each sample."""
 
     def carry_back(self, add: bool) -> None:
         """Enqueue `Sampler.carry_back` for that derivative."""
-
-    @property
-    def value(self) -> float:
-        """Of the last `measure`, once that is done."""

@@ -2,8 +2,6 @@
 
 from typing import Protocol
 
-import numpy as np
-
 from medkernels.registration import splines
 from medkernels.registration.backend import FIXED_POINT_ONE, Array, Backend, BandKernels, filter_along_axes
 from medkernels.registration.parameters import RegistrationParameters
@@ -19,7 +17,7 @@ class CorrelationKernels(Protocol):
         """Write (m, mm, fm), or (1, f, ff) without samples; zero where excluded."""
 
     def correlate(self, marks: Array, fixed_sums: Array, moments: Array, total: Array) -> None:
-        """Turn window sums into the derivative's terms, and set `total` to the fixed-point sum of correlations."""
+        """Turn window sums into the derivative's terms, and add the fixed-point sum of correlations to `total`."""
 
     def slopes(self, fixed: Array, samples: Array, scale: float, moments: Array) -> None:
         """From the window sums of those terms, leave the derivative by each moving value in the first plane."""
@@ -29,33 +27,31 @@ class Correlation:
     gain = 2.0
 
     def __init__(self, backend: Backend, sampler: Sampler, parameters: RegistrationParameters) -> None:
-        self._backend, self._sampler, self._fixed = backend, sampler, sampler.positions.level.fixed.values
+        self._sampler, self._fixed = sampler, sampler.level.fixed.values
         self._kernels: CorrelationKernels = backend.kernels("correlation")
         self._bands: BandKernels = backend.kernels("bands")
         shape = self._fixed.shape
-        self._boxes = [backend.upload(splines.convolving(n, np.ones(parameters.window_radius + 1))) for n in shape]
+        self._boxes = [backend.constant(splines.convolving(n, (1,) * (parameters.window_radius + 1))) for n in shape]
         self._fixed_sums, self._first, self._second = (backend.empty((3, *shape)) for _ in range(3))
-        self._total, self._value = backend.empty((1,), np.int64), backend.mailbox((1,), np.int64)
 
     def freeze(self) -> None:
         self._kernels.products(self._fixed, self._sampler.marks, None, self._first)
         self._sum_windows(self._first, self._fixed_sums)
 
-    def measure(self, scale: float) -> None:
-        marks, samples = self._sampler.marks, self._sampler.read(0)
+    def measure(self, scale: float, tally: Array) -> None:
+        marks, samples = self._sampler.marks, self._sampler.read()
         self._kernels.products(self._fixed, marks, samples, self._first)
         self._sum_windows(self._first, self._second)
-        self._kernels.correlate(marks, self._fixed_sums, self._second, self._total)
-        self._backend.copy(self._value, self._total)
+        self._kernels.correlate(marks, self._fixed_sums, self._second, tally)
         self._sum_windows(self._second, self._first)
         self._kernels.slopes(self._fixed, samples, scale, self._first)
 
     def carry_back(self, add: bool) -> None:
-        self._sampler.carry_back(0, self._first[0], add)
+        self._sampler.carry_back(self._first[0], add)
 
     @property
-    def value(self) -> float:
-        return float(self._value[0]) / FIXED_POINT_ONE / self._sampler.count
+    def unit(self) -> float:
+        return 1 / FIXED_POINT_ONE / self._sampler.count
 
     def _sum_windows(self, source: Array, target: Array) -> None:
         """Overwrites `source` too."""

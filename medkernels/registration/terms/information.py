@@ -4,7 +4,7 @@ from typing import Protocol
 
 import numpy as np
 
-from medkernels.registration.backend import Array, Backend, Sampling
+from medkernels.registration.backend import TALLY_ONE, Array, Backend, Sampling
 from medkernels.registration.parameters import RegistrationParameters
 from medkernels.registration.sampler import Sampler
 
@@ -20,15 +20,15 @@ class InformationKernels(Protocol):
     def sample(self, sampling: Sampling, spline: Array, classes: Array, samples: Array, histogram: Array) -> None:
         """As the sampler's, and add to the int64 joint histogram."""
 
-    def tabulate(self, histogram: Array, normalized: bool, scale: float, slopes: Array, value: np.ndarray) -> None:
-        """Write MI or NMI to a mailbox, tabulate `scale` times its derivative by bin, and clear the histogram."""
+    def tabulate(self, histogram: Array, normalized: bool, scale: float, slopes: Array, tally: Array) -> None:
+        """Write MI or NMI to a tally, tabulate `scale` times its derivative by bin, and clear the histogram."""
 
     def carry_back(self, sampling: Sampling, classes: Array, samples: Array, slopes: Array, add: bool) -> None:
         """As the sampler's, from that table."""
 
 
 class Information:
-    gain, is_normalized = 1.0, False
+    gain, unit, is_normalized = 1.0, 1 / TALLY_ONE, False
 
     def __init__(self, backend: Backend, sampler: Sampler, parameters: RegistrationParameters) -> None:
         self._sampler = sampler
@@ -37,28 +37,19 @@ class Information:
         self._bins = bins = min(parameters.bins, max(16, int(np.sqrt(voxels / VOXELS_PER_BIN_PAIR))))
         self._classes = backend.empty(sampler.marks.shape, np.uint8)
         self._histogram, self._slopes = backend.zeros((bins, bins), np.int64), backend.zeros((bins, bins, 4))
-        self._value = backend.mailbox((1,), np.float64)
 
     def freeze(self) -> None:
         sampler = self._sampler
-        self._kernels.classify(sampler.positions.level.fixed.values, sampler.marks, self._bins, self._classes)
+        self._kernels.classify(sampler.level.fixed.values, sampler.marks, self._bins, self._classes)
 
-    def measure(self, scale: float) -> None:
+    def measure(self, scale: float, tally: Array) -> None:
         sampler, bins_per_intensity = self._sampler, self._bins - 4
-        sampling = sampler.positions.sampling
-        self._kernels.sample(sampling, sampler.splines[0], self._classes, sampler.samples[0], self._histogram)
-        sampler.fresh.add(0)
-        self._kernels.tabulate(
-            self._histogram, self.is_normalized, scale * bins_per_intensity, self._slopes, self._value
-        )
+        self._kernels.sample(sampler.sampling, sampler.level.spline, self._classes, sampler.samples, self._histogram)
+        sampler.is_fresh = True
+        self._kernels.tabulate(self._histogram, self.is_normalized, scale * bins_per_intensity, self._slopes, tally)
 
     def carry_back(self, add: bool) -> None:
-        sampler = self._sampler
-        self._kernels.carry_back(sampler.positions.sampling, self._classes, sampler.samples[0], self._slopes, add)
-
-    @property
-    def value(self) -> float:
-        return float(self._value[0])
+        self._kernels.carry_back(self._sampler.backward, self._classes, self._sampler.samples, self._slopes, add)
 
 
 class NormalizedInformation(Information):

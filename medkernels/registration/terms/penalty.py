@@ -10,24 +10,19 @@ from medkernels.registration.sampler import Sampler
 
 
 class PenaltyKernels(Protocol):
-    def prepare(self, shape: tuple[int, ...], settings: Any, cost: np.ndarray) -> Callable[[Array, Array], None]:
-        """`Term.enqueue` for coefficients of this shape. It writes the cost to a mailbox of one float64."""
+    def prepare(self, shape: tuple[int, ...], settings: Any, *more: Array) -> Callable[[Array, Array, Array], None]:
+        """`Term.enqueue` for coefficients of this shape."""
 
 
 class Penalty:
     """A term that is all in its kernels."""
 
-    def __init__(self, backend: Backend, stage: str, sampler: Sampler, settings: Any) -> None:
+    def __init__(self, backend: Backend, stage: str, sampler: Sampler, settings: Any, *more: Array) -> None:
         kernels: PenaltyKernels = backend.kernels(stage)
-        self._cost = backend.mailbox((1,), np.float64)
-        self._enqueue = kernels.prepare(sampler.positions.lattice.shape, settings, self._cost)
+        self._enqueue = kernels.prepare(sampler.positions.lattice.shape, settings, *more)
 
-    def enqueue(self, coefficients: Array, gradient: Array) -> None:
-        self._enqueue(coefficients, gradient)
-
-    @property
-    def cost(self) -> float:
-        return float(self._cost[0])
+    def enqueue(self, coefficients: Array, gradient: Array, cost: Array) -> None:
+        self._enqueue(coefficients, gradient, cost)
 
 
 def node_share(sampler: Sampler) -> float:

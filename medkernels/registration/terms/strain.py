@@ -10,7 +10,7 @@ from medkernels.registration.sampler import Sampler
 from medkernels.registration.terms.penalty import Penalty, node_share
 
 KNEE = 0.3
-SETTINGS = Struct("Strain", per_mm=("float", 3), weight="float", knee="float")
+SETTINGS = Struct("Settings", per_mm=("float", 3), weight="float", knee="float")
 
 
 def strain(backend: Backend, sampler: Sampler, weight: float) -> Penalty:

@@ -1,0 +1,31 @@
+"""What to put where a warped image has no data."""
+
+import numpy as np
+
+from medkernels.volume import Volume
+
+SAMPLES = 8000
+
+
+def background(volume: Volume) -> np.ndarray:
+    """For each component, what surrounds the subject: air in a CT, zero in an MR or a dose, white on a slide."""
+    array, rng = np.asarray(volume.array).reshape(*(1, *volume.shape)[-3:], -1), np.random.default_rng(0)
+    sides = np.array(array.shape[:3])
+    places = (rng.random((3, SAMPLES)) * sides[:, None]).astype(int)
+    voxels = array[tuple(places)]
+    if (areas := (sides > 1) / sides).any():
+        axes = rng.choice(3, SAMPLES, p=areas / areas.sum())
+        places[axes, np.arange(SAMPLES)] = np.arange(SAMPLES) % 2 * (sides[axes] - 1)
+    return np.array([_of_one(*pair) for pair in zip(array[tuple(places)].T, voxels.T, strict=True)])
+
+
+def _of_one(*samples: np.ndarray) -> float:
+    border, anywhere = (np.sort(part[np.isfinite(part)].astype(float)) for part in samples)
+    if not (anywhere.size and border.size):
+        return min(anywhere.min(initial=0), 0)
+    low, high, middle = anywhere[len(anywhere) // 100], anywhere[-1 - len(anywhere) // 100], border[len(border) // 2]
+    found, counts = np.unique(border, return_counts=True)
+    if counts.max() > SAMPLES / 4:
+        return found[counts.argmax()]
+    # Otherwise the border may be tissue, as in a cropped scan.
+    return middle if low >= 0 and middle > high - 0.1 * (high - low) else min(low, 0)
