@@ -27,5 +27,7 @@ def _of_one(*samples: np.ndarray) -> float:
     found, counts = np.unique(border, return_counts=True)
     if counts.max() > SAMPLES / 4:
         return found[counts.argmax()]
-    # Otherwise the border may be tissue, as in a cropped scan.
-    return middle if low >= 0 and middle > high - 0.1 * (high - low) else min(low, 0)
+    if low >= 0:
+        return middle if middle > high - 0.1 * (high - low) else 0
+    # The border may be tissue, as in a cropped scan, so air is sought everywhere.
+    return anywhere[np.searchsorted(anywhere, low + 0.1 * (high - low), "right") // 2]
