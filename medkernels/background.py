@@ -21,13 +21,14 @@ def background(volume: Volume) -> np.ndarray:
 
 def _of_one(*samples: np.ndarray) -> float:
     border, anywhere = (np.sort(part[np.isfinite(part)].astype(float)) for part in samples)
-    if not (anywhere.size and border.size):
-        return min(anywhere.min(initial=0), 0)
-    low, high, middle = anywhere[len(anywhere) // 100], anywhere[-1 - len(anywhere) // 100], border[len(border) // 2]
+    if not anywhere.size:
+        return 0
+    low, high = anywhere[len(anywhere) // 100], anywhere[-1 - len(anywhere) // 100]
     found, counts = np.unique(border, return_counts=True)
-    if counts.max() > SAMPLES / 4:
+    if counts.max(initial=0) > SAMPLES / 4:
         return found[counts.argmax()]
     if low >= 0:
-        return middle if middle > high - 0.1 * (high - low) else 0
+        is_bright = border.size and border[len(border) // 2] > high - 0.1 * (high - low)
+        return border[len(border) // 2] if is_bright else 0
     # The border may be tissue, as in a cropped scan, so air is sought everywhere.
     return anywhere[np.searchsorted(anywhere, low + 0.1 * (high - low), "right") // 2]
