@@ -113,8 +113,8 @@ class Volume:
         return f"Volume(size={self.size}, dtype={self.array.dtype}, spacing={tuple(self.spacing.tolist())})"
 
 
-def as_volume(image: Any, name: str, *, like: Volume | None = None) -> Volume:
-    """An array, `Volume` or SimpleITK image as a scalar `Volume`; errors call it `name`.
+def as_volume(image: Any, name: str, *, like: Volume | None = None, colour: bool = False) -> Volume:
+    """An array, `Volume` or SimpleITK image as a scalar `Volume`, or an RGB(A) one with `colour`. Errors say `name`.
 
     A bare array lies on the grid of `like`, or on a unit grid without one.
     """
@@ -127,7 +127,7 @@ def as_volume(image: Any, name: str, *, like: Volume | None = None) -> Volume:
             volume = Volume(image) if like is None else like.with_array(image)
     except InputError as error:
         raise InputError(f"{name}: {error}") from None
-    if volume.is_vector:
+    if volume.is_vector and not (colour and volume.array.shape[-1] in (3, 4)):
         raise InputError(f"{name} has {volume.array.shape[-1]} components a voxel: choose one, or convert it to grey")
     return volume
 

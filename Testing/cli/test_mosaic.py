@@ -1,4 +1,5 @@
 import os
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -16,11 +17,17 @@ def video():
     return phantom_video(frames=30, size=192, turns=0.7)
 
 
-@pytest.fixture
-def folder(video, tmp_path):
-    (tmp_path / "frames").mkdir()
+@pytest.fixture(scope="module")
+def pictures(video, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("frames")
     for index, frame in enumerate(video):
-        write_picture(tmp_path / "frames" / f"{index}.png", frame)
+        write_picture(folder / f"{index}.png", frame)
+    return folder
+
+
+@pytest.fixture
+def folder(pictures, tmp_path):
+    shutil.copytree(pictures, tmp_path / "frames")
 
 
 def read_poses(name):

@@ -21,7 +21,7 @@ from medkernels.parameters import parameter
 from medkernels.registration import Transform
 from medkernels.registration.phantom import make_pair
 
-QUICK = "--device cpu --preset rigid --iterations 5"
+QUICK = "--device cpu --preset rigid --start headers --iterations 5"
 
 
 @pytest.fixture(scope="module")
@@ -40,7 +40,7 @@ def files(pair, tmp_path):
 
 @pytest.fixture(scope="module")
 def result(pair):
-    return register(pair.fixed, pair.moving, device="cpu", model="rigid", iterations=5)
+    return register(pair.fixed, pair.moving, device="cpu", model="rigid", start="headers", iterations=5)
 
 
 @pytest.fixture
@@ -83,14 +83,23 @@ def test_every_output_agrees_with_the_transform_in_simpleitk(command, pair, file
     assert voxels("j.nrrd").min() == pytest.approx(report["smallest_jacobian"], abs=0.05)
 
 
-def test_a_warped_ct_lies_in_air_and_the_inverse_can_be_a_field(command, pair, files, result, monkeypatch):
-    ct = pair.moving.with_array(np.pad(pair.moving.array[2:-2, 2:-2, 2:-2], 2) - 1000)
-    shifted = dataclasses.replace(result, moving=ct, transform=Transform(np.eye(4) + 30 * np.eye(4, k=3)))
+def test_a_warped_ct_lies_in_air_or_in_what_is_asked_for(command):
+    flat = make_pair(size=(40, 40))
+    write_volume("f.nrrd", flat.fixed)
+    write_volume(
+        "m.nrrd", Volume(np.pad(flat.moving.array[2:-2, 2:-12], 2) - 1000, flat.moving.spacing, flat.moving.origin)
+    )
+    for flag, value in ("", -1000), ("--outside -2000", -2000):
+        assert command(f"register f.nrrd m.nrrd --warped w.nrrd {QUICK} {flag}").status == 0
+        assert (read_volume("w.nrrd").array[:, -4:] == value).all()
+
+
+def test_the_inverse_can_be_a_field(command, pair, files, result, monkeypatch):
+    shifted = dataclasses.replace(result, transform=Transform(np.eye(4) + 30 * np.eye(4, k=3)))
     monkeypatch.setattr("medkernels.cli.pair.register", lambda *images, **options: shifted)
-    assert command("register f.nii.gz m.nii.gz --warped w.nrrd --inverse i.nii.gz").status == 0
-    assert (read_volume("w.nrrd").array == -1000).mean() > 0.3
+    assert command("register f.nii.gz m.nii.gz --inverse i.nii.gz").status == 0
     inverse = sitk.DisplacementFieldTransform(sitk.ReadImage("i.nii.gz", sitk.sitkVectorFloat64))
-    point = np.array(ct.to_sitk().TransformIndexToPhysicalPoint((9, 9, 9)))
+    point = np.array(pair.moving.to_sitk().TransformIndexToPhysicalPoint((9, 9, 9)))
     np.testing.assert_allclose(inverse.TransformPoint(point.tolist()), point - (30, 0, 0), atol=1e-4)
 
 

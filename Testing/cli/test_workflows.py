@@ -10,11 +10,11 @@ import numpy as np
 import pytest
 import SimpleITK as sitk
 
-from medkernels import build_template
+from medkernels import Volume, build_template
 from medkernels.cli import template
-from medkernels.io import read_picture, read_volume, write_volume
+from medkernels.io import read_picture, read_volume, write_picture, write_volume
 from medkernels.registration.phantom import make_pair
-from Testing.workflows.scenes import cohort
+from Testing.workflows.scenes import cohort, stained
 
 DOCS = Path(__file__).parents[2] / "docs"
 PAIR = make_pair(size=(48, 48))
@@ -158,3 +158,35 @@ def test_an_interrupted_template_resumes_to_the_same_result_on_a_cluster(command
     for row, transform in zip(rows("t-transforms/subjects.csv"), whole.transforms, strict=True):
         saved = sitk.ReadTransform(f"t-transforms/{row['transform']}")
         assert saved.TransformPoint((9, 9)) == pytest.approx(transform.map_points((9, 9)))
+
+
+def test_colour_pictures_are_registered_checked_drawn_and_averaged_as_they_are(command):
+    slide = stained(PAIR.fixed).array
+    for name, step in ("f", -2), ("m", 2):
+        write_picture(f"{name}.png", np.roll(slide, step, axis=1))
+    Path("f.csv").write_text("20,20\n"), Path("m.csv").write_text("24,20\n")
+    Path("pairs.csv").write_text(
+        "fixed,moving,warped,check_points_fixed,check_points_moving\nf.png,m.png,w.png,f.csv,m.csv\nf.png,m.png@grey,g.nii\n"
+    )
+    rigid = "--preset rigid --start headers --iterations 10"
+    assert command(f"register --batch pairs.csv {rigid} --picture page.png").status == 0
+    assert float(rows("pairs-summary.csv")[0]["landmark_error_after_mm"]) < 0.1
+    assert np.abs(read_picture("w.png") - 1.0 * read_picture("f.png")).mean() < 1.5
+    assert read_volume("g.nii").array.shape == (48, 48)
+    for row, is_colour in zip(rows("pairs-summary.csv"), (True, False), strict=True):
+        after = read_picture(row["picture"])[30:, 410:800].astype(int)
+        assert (np.mean(after[..., 2] > after[..., 1] + 30) > 0.3) == is_colour
+    assert command(f"template f.png m.png --output t.png --rounds 2 {rigid}").status == 0
+    assert np.abs(read_picture("t.png") - 1.0 * slide).mean() < 2
+    assert "image 2 is grey" in command("template f.png a.nii.gz --output t.nrrd").err
+
+
+def test_one_pair_of_points_rescues_a_start_that_is_far_off(command):
+    write_volume("far.nrrd", Volume(PAIR.moving.array, PAIR.moving.spacing, PAIR.moving.origin + 500))
+    np.savetxt("far.csv", PAIR.moving_points + 500, delimiter=",")
+    for name, point in ("f.csv", PAIR.fixed_points[:1]), ("m.csv", PAIR.moving_points[:1] + 500):
+        np.savetxt(name, point, delimiter=",")
+    line = "register fixed.nii.gz far.nrrd --preset fast --points f.csv m.csv --check-points fixed.csv far.csv"
+    assert command(line, "--report", "r.json").status == 0
+    report = json.loads(Path("r.json").read_text())
+    assert report["landmarks"]["after"]["mean_mm"] < 2 and len(report["choices"]["points"]) == 1

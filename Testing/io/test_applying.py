@@ -7,8 +7,9 @@ from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
 from medkernels import InputError, Series, Volume, apply_transforms, transform_points
+from medkernels.background import background
 from medkernels.registration import Transform
-from medkernels.warp import background, is_label_map
+from medkernels.warp import is_label_map
 
 INTERPOLATORS = {"nearest": sitk.sitkNearestNeighbor, "linear": sitk.sitkLinear, "cubic": sitk.sitkBSpline}
 

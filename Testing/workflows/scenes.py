@@ -71,3 +71,9 @@ def round_trip_voxels(found, known, image, inside):
         for out, back in zip(found, known, strict=True)
     ]
     return np.linalg.norm((trips - points) @ image.direction / image.spacing, axis=-1).mean(axis=1)
+
+
+def stained(image):
+    """A grey image as a slide: uint8 RGB, white around the subject."""
+    shade = np.clip(image.array[..., None] / 800, 0, 1)
+    return image.with_array((255 - shade * (60, 200, 110)).astype(np.uint8), is_vector=True)

@@ -5,8 +5,19 @@ import pytest
 import SimpleITK as sitk
 
 from medkernels import InputError, Volume, apply_transforms, build_template, stabilize
+from medkernels.registration import engine, residence
+from medkernels.registration import images as images_module
 from medkernels.registration.phantom import make_pair
-from Testing.workflows.scenes import as_transform, bend, cohort, enhancing, euler, round_trip_voxels, seen_through
+from Testing.workflows.scenes import (
+    as_transform,
+    bend,
+    cohort,
+    enhancing,
+    euler,
+    round_trip_voxels,
+    seen_through,
+    stained,
+)
 
 FLAT = make_pair(size=(64, 64), seed=3)
 HEAD = FLAT.fixed_labels.array > 0
@@ -81,3 +92,21 @@ def test_turned_ct_images_on_other_grids_keep_their_size_and_their_units():
     carried = apply_transforms(images[1], template.transforms[1], template.image, interpolation="cubic")
     for image in template.image, carried:
         assert np.abs(image.array - ct.array).mean() < 12
+
+
+def test_a_series_prepares_its_fixed_image_once(monkeypatch):
+    roles, prepare = [], images_module.prepare
+    for module in engine, residence:
+        monkeypatch.setattr(module, "prepare", lambda *given: (roles.append(given[2]), prepare(*given))[1])
+    stabilize([FLAT.fixed] * 3, iterations=2, device="cpu")
+    assert sorted(roles) == ["fixed", "moving", "moving"]
+
+
+def test_colour_frames_are_held_still_in_colour():
+    slide = stained(FLAT.fixed)
+    frames = [slide.with_array(np.roll(slide.array, step, axis=1), is_vector=True) for step in (0, 3)]
+    result = stabilize(frames, device="cpu")
+    assert result.motion[1].pose.shifts_mm == pytest.approx((3 * slide.spacing[0], 0), abs=0.2)
+    assert result.series.array.dtype == np.uint8 and np.abs(result.series.array[1] - 1.0 * slide.array).mean() < 1.5
+    with pytest.raises(InputError, match="other colour channels"):
+        stabilize([slide, FLAT.fixed], device="cpu")

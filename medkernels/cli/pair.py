@@ -21,9 +21,9 @@ from medkernels.io.pictures import PICTURES
 from medkernels.io.points import read_points
 from medkernels.io.volumes import check_format, read_grey_or_colour
 from medkernels.progress import Progress, silent
-from medkernels.registration import RegistrationParameters, RegistrationResult, Report, register
+from medkernels.registration import RegistrationParameters, Report, register
 from medkernels.volume import Volume
-from medkernels.warp import background, check_outside
+from medkernels.warp import check_outside
 from medkernels.workflows.checks import Checks, check_registration, paired_labels, paired_points
 from medkernels.workflows.picture import draw_registration
 
@@ -61,7 +61,9 @@ def register_files(
             check_outside(outside, moving.array.dtype)
         given, truths = _read_steering(files, fixed, moving), _read_truths(files, fixed, moving)
         with turn:
-            result = register(fixed, moving, parameters=parameters, device=device, progress=progress, **given)
+            result = register(
+                fixed, moving, parameters=parameters, device=device, progress=progress, outside=outside, **given
+            )
             checks = check_registration(result, **truths)
             uncertainty = None
             if drafts.keys() & {"uncertainty", "picture"}:
@@ -70,7 +72,7 @@ def register_files(
         ready: dict[str, Callable[[], Any]] = {
             "transform": result.transform.to_sitk,
             "transform_3d": lambda: result.transform.to_3d().to_sitk(),
-            "warped": lambda: _warped(result, outside),
+            "warped": lambda: result.warped,
             "uncertainty": lambda: uncertainty,
             "report": lambda: {"format": 1, "parameters": vars(parameters), **checks.as_dict(), **report.as_dict()},
             "picture": lambda: draw_registration(result, uncertainty),
@@ -130,11 +132,6 @@ def _read_points(files: Files, name: str, fixed: Volume, what: str) -> tuple[np.
 def _read_both(files: Files, name: str, fixed: Volume, moving: Volume) -> tuple[Volume, Volume]:
     first, second = sides(name)
     return read_volume(files[first], like=fixed), read_volume(files[second], like=moving)
-
-
-def _warped(result: RegistrationResult, outside: float | None) -> Volume:
-    outside = background(result.moving)[0] if outside is None else outside
-    return result.warp(result.moving, interpolation=result.parameters.interpolation, outside=outside)
 
 
 def _write(path: Path, output: Any) -> None:

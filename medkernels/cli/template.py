@@ -3,9 +3,10 @@
 import argparse
 import contextlib
 import dataclasses
+import functools
 import json
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -14,12 +15,13 @@ import numpy as np
 from medkernels.cli import cluster, console, flags
 from medkernels.cli.summary import Settings, digest, stamps
 from medkernels.errors import InputError, MedKernelsError
-from medkernels.io import Outputs, read_transform, read_volume, write_transform, write_volume
+from medkernels.io import Outputs, read_transform, write_transform, write_volume
 from medkernels.io.outputs import whole_file
 from medkernels.io.paths import extension, short_name
 from medkernels.io.tables import write_table
-from medkernels.io.volumes import check_format, source_files
-from medkernels.registration import PRESETS, RegistrationParameters, register
+from medkernels.io.volumes import check_format, read_grey_or_colour, source_files
+from medkernels.registration import PRESETS, RegistrationParameters
+from medkernels.registration.engine import Fixed, register
 from medkernels.volume import Volume
 from medkernels.workflows.template import ROUNDS, average, common_grid, schedule
 
@@ -64,7 +66,7 @@ def run(arguments: argparse.Namespace) -> int:
     with contextlib.ExitStack() as cleanup:
         outputs = cleanup.enter_context(Outputs(sources))
         draft, grid = outputs.draft(output), common_grid([_grid(image) for image in images])
-        check_format(draft, grid, np.float32)
+        check_format(draft, grid, grid.array.dtype, grid.is_vector, is_colour=True)
         client = arguments.scheduler and cleanup.enter_context(cluster.connected(arguments.scheduler))
         folder.mkdir(exist_ok=True)
         width = len(str(len(images)))
@@ -72,7 +74,7 @@ def run(arguments: argparse.Namespace) -> int:
         *drafts, table = (outputs.draft(folder / name) for name in (*names, "subjects.csv"))
         work.mkdir(parents=True, exist_ok=True)
         template, jobs = _rounds(images, plan, grid, work, client, arguments.device)
-        write_volume(draft, read_volume(template))
+        write_volume(draft, read_grey_or_colour(template))
         rows = []
         for job, name, transform in zip(jobs, names, drafts, strict=True):
             shutil.copyfile(job.transform, transform)
@@ -89,8 +91,10 @@ def run(arguments: argparse.Namespace) -> int:
 
 def _grid(image: str) -> Volume:
     """Read whole, so that a bad file stops the run before any work."""
-    volume = read_volume(image)
-    return volume.with_array(np.broadcast_to(False, volume.shape))
+    volume = read_grey_or_colour(image)
+    return volume.with_array(
+        np.broadcast_to(np.zeros((), volume.array.dtype), volume.array.shape), is_vector=volume.is_vector
+    )
 
 
 def _rounds(
@@ -114,7 +118,10 @@ def _rounds(
         if not (mean := work / f"{turn}.nrrd").exists():
             transforms = [read_transform(job.transform) for job in jobs]
             reshape = turn < len(plan)
-            write_volume(mean, average(read_volume(template), map(read_volume, images), transforms, grid, reshape))
+            write_volume(
+                mean,
+                average(read_grey_or_colour(template), map(read_grey_or_colour, images), transforms, grid, reshape),
+            )
         template = str(mean)
     return template, jobs
 
@@ -124,13 +131,20 @@ def _outcomes(
 ) -> Iterator[tuple[Job, Exception | None]]:
     if client:
         return cluster.run_each(client, register_job, jobs, parameters, device)
-    return ((job, register_job(job, parameters, device)) for job in jobs)
+    prepared = functools.cache(_prepared)  # once for the round
+    return ((job, register_job(job, parameters, device, prepared)) for job in jobs)
 
 
-def register_job(job: Job, parameters: RegistrationParameters, device: str) -> Exception | None:
+def _prepared(template: str) -> Fixed:
+    return Fixed(read_grey_or_colour(template))
+
+
+def register_job(
+    job: Job, parameters: RegistrationParameters, device: str, prepared: Callable[[str], Fixed] = _prepared
+) -> Exception | None:
     """Runs wherever the work is done."""
     try:
-        result = register(read_volume(job.template), read_volume(job.image), parameters=parameters, device=device)
+        result = register(prepared(job.template), read_grey_or_colour(job.image), parameters=parameters, device=device)
     except InputError as error:
         return error
     write_transform(job.transform, result.transform.to_sitk())

@@ -42,7 +42,7 @@ def check_outside(outside: float, dtype: np.dtype) -> None:
             raise InputError(f"an image of type {dtype} cannot hold the outside value {outside:g}")
 
 
-def without_overshoot(warped: np.ndarray, source: np.ndarray, outside: float) -> np.ndarray:
+def without_overshoot(warped: np.ndarray, source: np.ndarray, outside: float | np.ndarray) -> np.ndarray:
     """Held to the source's range, which cubic interpolation leaves at edges: an MR image would turn negative."""
     return np.where(warped == outside, warped, warped.clip(np.nanmin(source), np.nanmax(source)))
 

@@ -15,6 +15,7 @@ from medkernels.workflows.poses import centre, moved, subject_points
 TILE_PIXELS, LINE_PIXELS, GAP_PIXELS = 400, 24, 4
 WIDTH_PIXELS = 3 * (TILE_PIXELS + GAP_PIXELS)
 EDGE_COLOUR, TEXT_COLOUR, MISSING_COLOUR = (255, 150, 0), (235, 235, 235), (20, 30, 60)
+EDGE_COLOUR_ON_COLOUR = (0, 200, 0)  # orange would be lost in tissue and its stains
 EDGE_QUANTILES = (0.8, 0.92)  # of the gradient's length: an edge is traced down to the first, from above the second
 MOST_OVERSAMPLING = 3
 LEAST_OVERLAP = 0.25  # of that after, below which the headers' placement would show next to nothing
@@ -48,29 +49,32 @@ def draw_registration(result: RegistrationResult, uncertainty: Volume | None = N
     uncertainty = result.uncertainty() if uncertainty is None else uncertainty
     subject, large = subject_points(fixed), 2 * large_error_mm(fixed, moving)
     before, after, start = Chain(), Chain.from_sitk(result.transform.to_sitk()), "Before"
-    shares = [np.isfinite(_sample(moving, chain.map(subject))).mean() for chain in (before, after)]
+    shares = [_is_known(_sample(moving, chain.map(subject))).mean() for chain in (before, after)]
     if shares[0] < LEAST_OVERLAP * shares[1]:
         shift = np.eye(fixed.ndim + 1)
         shift[:-1, -1] = centre(moving) - centre(fixed)
         before, start = Chain(shift), "Before, centred"
-    shown = np.isfinite(_sample(moving, after.map(subject)))
+    shown = _is_known(_sample(moving, after.map(subject)))
     planes = list(_planes(fixed, np.median(subject[shown] if shown.any() else subject, axis=0)))
     columns = [
         [_slice(image, chain, plane) for plane in planes]
         for image, chain in ((fixed, Chain()), (moving, before), (moving, after), (uncertainty, Chain()))
     ]
     colours = cv2.applyColorMap(np.arange(256, dtype=np.uint8), cv2.COLORMAP_VIRIDIS).reshape(-1, 3)[:, ::-1]
+    columns[0] = [values.mean(axis=-1, keepdims=True) for values in columns[0]]
     fixed_window, moving_window = _window(columns[0]), _window(columns[2])
+    if moving.is_vector:  # one straight ramp from black keeps the hues
+        moving_window = [0, max(moving_window[0][-1], 1e-30)], [0, 1]
     titles = f"{start}: moving, with fixed edges", "After", f"Likely error: 0 to {large:.3g} mm"
     header = np.hstack([caption(title, TILE_PIXELS + GAP_PIXELS) for title in titles])
     header[6:-6, -GAP_PIXELS - 128 : -GAP_PIXELS] = colours[::2]
     rows = [header]
     for plane, own, first, last, error in zip(planes, *columns, strict=True):
-        grey, tiles = _grey(own, fixed_window), [_grey(values, moving_window) for values in (first, last)]
-        edges = _edges(grey[..., 0], np.isfinite(own), TILE_PIXELS / max(fixed.size))
+        grey, tiles = _shown(own, fixed_window), [_shown(values, moving_window) for values in (first, last)]
+        edges = _edges(grey[..., 0], _is_known(own), TILE_PIXELS / max(fixed.size))
         for tile in tiles:
-            tile[edges] = EDGE_COLOUR
-        tiles.append((0.45 * grey + 0.55 * colours[_grey(error, ([0, large], [0, 1]))[..., 0]]).astype(np.uint8))
+            tile[edges] = EDGE_COLOUR_ON_COLOUR if moving.is_vector else EDGE_COLOUR
+        tiles.append((0.45 * grey + 0.55 * colours[_shown(error, ([0, large], [0, 1]))[..., 0]]).astype(np.uint8))
         spare = TILE_PIXELS - plane.pixels[0]
         margins = (0, GAP_PIXELS), (spare // 2, spare - spare // 2 + GAP_PIXELS), (0, 0)
         rows.append(np.hstack([np.pad(tile, margins) for tile in tiles]))
@@ -109,12 +113,15 @@ def _planes(grid: Volume, through: np.ndarray) -> Iterator[_Plane]:
 
 
 def _sample(image: Volume, points: np.ndarray) -> np.ndarray:
-    """NaN beyond the image."""
+    """[point, 1 or 3 colours], with NaN beyond the image."""
     from scipy import ndimage
 
     indices = moved(np.linalg.inv(image.lps_from_index), points)
     array = image.array.astype(np.float32) if image.array.dtype == np.float16 else image.array
-    values = ndimage.map_coordinates(array, indices.T[::-1], np.float32, order=1, mode="nearest")
+    channels = np.moveaxis(array, -1, 0)[:3] if image.is_vector else [array]
+    values = np.stack(
+        [ndimage.map_coordinates(each, indices.T[::-1], np.float32, 1, "nearest") for each in channels], -1
+    )
     values[((indices < -0.5) | (indices > np.subtract(image.size, 0.5))).any(axis=1)] = np.nan
     return values
 
@@ -122,8 +129,13 @@ def _sample(image: Volume, points: np.ndarray) -> np.ndarray:
 def _slice(image: Volume, chain: Chain, plane: _Plane) -> np.ndarray:
     import cv2
 
-    values = _sample(image, chain.map(plane.points.reshape(-1, image.ndim))).reshape(plane.points.shape[:2])
-    return cv2.resize(values, plane.pixels, interpolation=cv2.INTER_AREA)
+    values = _sample(image, chain.map(plane.points.reshape(-1, image.ndim)))
+    resized = cv2.resize(values.reshape(*plane.points.shape[:2], -1), plane.pixels, interpolation=cv2.INTER_AREA)
+    return np.atleast_3d(resized)
+
+
+def _is_known(values: np.ndarray) -> np.ndarray:
+    return np.isfinite(values).all(axis=-1)
 
 
 def _window(slices: list[np.ndarray]) -> Window:
@@ -138,9 +150,9 @@ def _window(slices: list[np.ndarray]) -> Window:
     return knots, ((knots - low) / (high - low) + np.linspace(0, 1, len(knots))) / 2
 
 
-def _grey(values: np.ndarray, window: Window) -> np.ndarray:
+def _shown(values: np.ndarray, window: Window) -> np.ndarray:
     levels = np.interp(np.nan_to_num(values), *window)
-    return np.where(np.isfinite(values)[..., None], 255 * levels[..., None], MISSING_COLOUR).astype(np.uint8)
+    return np.where(_is_known(values)[..., None], 255 * levels, MISSING_COLOUR).astype(np.uint8)
 
 
 def _edges(grey: np.ndarray, known: np.ndarray, voxel_pixels: float) -> np.ndarray:

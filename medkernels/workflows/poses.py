@@ -6,8 +6,8 @@ import dataclasses
 
 import numpy as np
 
+from medkernels.background import background
 from medkernels.volume import Volume
-from medkernels.warp import background
 
 SAMPLES = 20_000
 
@@ -70,6 +70,7 @@ def rigid_fit(points: np.ndarray, targets: np.ndarray) -> np.ndarray:
 def subject_points(image: Volume) -> np.ndarray:
     """Points in LPS spread over what the image shows: those that differ from its background by more than most do."""
     indices = np.random.default_rng(0).integers(image.size, size=(SAMPLES, image.ndim))
-    contrast = np.nan_to_num(np.abs(image.array[tuple(indices.T[::-1])] - background(image)[0]), posinf=0)
+    values = image.array[tuple(indices.T[::-1])].reshape(SAMPLES, -1)
+    contrast = np.nan_to_num(np.abs(values - background(image)), posinf=0).sum(axis=1)
     chosen = indices[contrast > contrast.mean()]
     return moved(image.lps_from_index, chosen if len(chosen) > 10 else indices)

@@ -6,15 +6,17 @@ from typing import Any
 
 import numpy as np
 
+from medkernels.background import background
 from medkernels.device import Device, select_device
 from medkernels.errors import InputError
 from medkernels.parameters import changed
 from medkernels.progress import Progress, silent, span
-from medkernels.registration import PRESETS, RegistrationParameters, Transform, register
+from medkernels.registration import PRESETS, RegistrationParameters, Transform
+from medkernels.registration.engine import Fixed, register
 from medkernels.resample import resample
 from medkernels.series import Series
 from medkernels.volume import Volume, as_volume
-from medkernels.warp import background, check_outside, without_overshoot
+from medkernels.warp import check_outside, without_overshoot
 from medkernels.workflows.poses import Pose, moved, rigid_fit, subject_points
 
 # Frames share a place in the scanner. Linear interpolation would blur those that moved, and not the others.
@@ -68,8 +70,8 @@ def stabilize(
 ) -> Stabilized:
     """Bring every frame onto the frame `reference`, rigidly unless `model` says otherwise.
 
-    `series` is a `Series`, a SimpleITK image whose fourth dimension is time, or a list of images on one grid.
-    `mask` is non-zero where the reference frame counts. `preset` and `options` are those of `register`.
+    `series` is a `Series`, a SimpleITK image whose fourth dimension is time, or a list of images on one grid. It may
+    be in colour. `mask` is non-zero where the reference frame counts. `preset` and `options` are those of `register`.
     """
     if hasattr(series, "GetPixelID") and series.GetDimension() == 4:
         series = Series.from_sitk(series)
@@ -80,9 +82,8 @@ def stabilize(
     fixed, dtype = frames[reference], np.result_type(*{frame.array.dtype for frame in frames})
     if outside is not None:
         check_outside(outside, dtype)
-    # The result's own warped image goes unused, since it has no `outside`.
-    finding, device = dataclasses.replace(parameters, interpolation="nearest"), select_device(device)
-    corrected = np.empty((len(frames), *fixed.shape), dtype)
+    prepared, device = Fixed(fixed, mask), select_device(device)
+    corrected = np.empty((len(frames), *fixed.array.shape), dtype)
     found: list[tuple[Transform | None, tuple[str, ...]]] = []
     refusals = []
     for number, frame in enumerate(frames):
@@ -92,21 +93,20 @@ def stabilize(
             continue
         step = span(_named(progress, f"frame {number}"), number / len(frames), (number + 1) / len(frames))
         try:
-            result = register(fixed, frame, fixed_mask=mask, parameters=finding, device=device, progress=step)
+            result = register(prepared, frame, outside=outside, parameters=parameters, device=device, progress=step)
         except InputError as error:
             found.append((None, (f"not corrected, since {error}",)))
             refusals.append(error)
             continue
-        fill = background(frame)[0] if outside is None else outside
-        warped = result.warp(frame, interpolation=parameters.interpolation, outside=fill).array
-        corrected[number] = without_overshoot(warped, frame.array, fill)
+        fill = background(frame) if outside is None else outside
+        corrected[number] = without_overshoot(result.warped.array, frame.array, fill)
         found.append((result.transform, result.warnings))
     if len(refusals) == len(frames) - 1:
         raise InputError(f"no frame could be registered to frame {reference}, the fixed image: {refusals[0]}")
     progress(1.0, "done")
     if not isinstance(series, Series):
-        series = Series(corrected, fixed.spacing, fixed.origin, fixed.direction)
-    return Stabilized(series.with_array(corrected), _motion(fixed, mask, found))
+        series = Series(corrected, fixed.spacing, fixed.origin, fixed.direction, is_vector=fixed.is_vector)
+    return Stabilized(series.with_array(corrected, is_vector=fixed.is_vector), _motion(fixed, mask, found))
 
 
 def _parameters(preset: str, options: dict[str, Any]) -> RegistrationParameters:
@@ -124,9 +124,11 @@ def _named(progress: Progress, name: str) -> Progress:
 def _frames(series: Any) -> Sequence[Volume]:
     if not isinstance(series, Series | list | tuple) or len(series) < 2:
         raise InputError("a series needs two frames or more: a Series, a 4D image or a list of images")
-    frames = [as_volume(series[number], f"frame {number}") for number in range(len(series))]
+    frames = [as_volume(series[number], f"frame {number}", colour=True) for number in range(len(series))]
     if apart := [number for number, frame in enumerate(frames) if not frame.same_grid(frames[0])]:
         raise InputError(f"frame {apart[0]} is not on the grid of frame 0")
+    if unlike := [number for number, frame in enumerate(frames) if frame.array.shape != frames[0].array.shape]:
+        raise InputError(f"frame {unlike[0]} has other colour channels than frame 0")
     return frames
 
 

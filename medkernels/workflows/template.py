@@ -10,13 +10,15 @@ from typing import Any
 
 import numpy as np
 
+from medkernels.background import background
 from medkernels.device import Device, select_device
 from medkernels.errors import InputError
 from medkernels.parameters import changed
 from medkernels.progress import Progress, silent, span
-from medkernels.registration import RegistrationParameters, Transform, register
+from medkernels.registration import RegistrationParameters, Transform
+from medkernels.registration.engine import Fixed, register
 from medkernels.volume import Volume, as_volume
-from medkernels.warp import Chain, background, warp, without_overshoot
+from medkernels.warp import Chain, warp, without_overshoot
 from medkernels.workflows.poses import centre, moved, nearest_rotation, rigid_fit, subject_points
 
 ROUNDS = 4
@@ -25,7 +27,10 @@ SHAPE_STEP_VOXELS = 2  # the mean of smooth transforms needs no finer a field
 
 @dataclasses.dataclass(frozen=True)
 class Template:
-    """The float32 average, and for each image the transform from points of the average to points of that image."""
+    """The average, and for each image the transform from points of the average to points of that image.
+
+    The average of grey images is float32, and that of colour pictures is RGB in their own type.
+    """
 
     image: Volume
     transforms: tuple[Transform, ...]
@@ -42,16 +47,16 @@ def build_template(
     **options: Any,
 ) -> Template:
     """Average two or more images of one contrast. `preset` and `options` are those of `register`."""
-    volumes = [as_volume(image, f"image {number}") for number, image in enumerate(images, 1)]
+    volumes = [as_volume(image, f"image {number}", colour=True) for number, image in enumerate(images, 1)]
     plan = schedule(changed(RegistrationParameters.preset(preset), options), rounds)
     grid, template, device = common_grid(volumes), volumes[0], select_device(device)
     marks = iter(np.linspace(0, 1, rounds * len(volumes), endpoint=False))
     for turn, parameters in enumerate(plan, 1):
-        transforms, warnings = [], []
+        transforms, warnings, prepared = [], [], Fixed(template)
         for number, volume in enumerate(volumes, 1):
             step = span(progress or silent, start := next(marks), start + 1 / (rounds * len(volumes)))
             try:
-                result = register(template, volume, parameters=parameters, device=device, progress=step)
+                result = register(prepared, volume, parameters=parameters, device=device, progress=step)
             except InputError as error:
                 raise InputError(f"image {number} cannot be registered to the template: {error}") from None
             transforms.append(result.transform)
@@ -70,19 +75,31 @@ def schedule(parameters: RegistrationParameters, rounds: int) -> list[Registrati
 
 
 def common_grid(images: Sequence[Volume]) -> Volume:
-    """Along the first image's axes, with the median spacing and the largest extent, about the mean centre."""
+    """Along the first image's axes, with the median spacing and the largest extent, about the mean centre.
+
+    It has the type and the components that the average will have.
+    """
     if len(images) < 2:
         raise InputError("a template needs two images or more")
     first = images[0]
     if other := next((number for number, image in enumerate(images, 1) if image.ndim != first.ndim), None):
         raise InputError(f"image 1 is {first.ndim}D, but image {other} is {images[other - 1].ndim}D")
+    if other := next((number for number, image in enumerate(images, 1) if _kind(image) != _kind(first)), None):
+        raise InputError(f"image 1 is {_kind(first)}, but image {other} is {_kind(images[other - 1])}")
     nearest = [np.abs(first.direction.T @ image.direction).argmax(axis=1) for image in images]
     spacings = np.array([image.spacing[axes] for image, axes in zip(images, nearest, strict=True)])
     sizes = np.array([np.take(image.size, axes) for image, axes in zip(images, nearest, strict=True)])
     spacing = np.median(spacings, axis=0)
     size = np.rint((spacings * sizes).max(axis=0) / spacing).astype(int)
     origin = np.mean([centre(image) for image in images], axis=0) - first.direction @ (spacing * (size - 1) / 2)
-    return Volume(np.broadcast_to(False, size[::-1]), spacing, origin, first.direction)
+    shape, dtype = ((*size[::-1], 3), first.array.dtype) if first.is_vector else (size[::-1], np.float32)
+    return Volume(
+        np.broadcast_to(np.zeros((), dtype), shape), spacing, origin, first.direction, is_vector=first.is_vector
+    )
+
+
+def _kind(image: Volume) -> str:
+    return f"in {image.array.dtype} colours" if image.is_vector else "grey"
 
 
 def average(
@@ -90,18 +107,21 @@ def average(
 ) -> Volume:
     """The next template, from SimpleITK transforms of the last one to each image. Each is resampled once."""
     from_mean = _mean_transform(template, transforms).inverse() if reshape else Chain()
-    total, count = np.zeros(grid.shape), np.zeros(grid.shape, np.int32)
+    total, count = np.zeros(grid.array.shape), np.zeros(grid.array.shape, np.int32)
     levels, backgrounds = [], []
     for image, transform in zip(images, transforms, strict=True):
-        levels.append(level := _brightness(image))
-        backgrounds.append(background(image)[0] / level)
+        voxels = image.array[..., :3] if image.is_vector else image.array
+        image = image.with_array(voxels.astype(np.float32), is_vector=image.is_vector)
+        levels.append(level := 1.0 if image.is_vector else _brightness(image))
+        backgrounds.append(background(image) / level)
         chain = Chain(from_mean, Chain.from_sitk(transform))
-        values = warp(image.with_array(image.array.astype(np.float32)), chain, grid, "cubic", np.nan, quiet=True).array
+        values = warp(image, chain, grid, "cubic", np.nan, quiet=True).array
         known = np.isfinite(values)
         total += np.where(known, without_overshoot(values, image.array, np.nan) / level, 0)
         count += known
-    mean = np.where(count > 0, total / np.maximum(count, 1), np.median(backgrounds))
-    return grid.with_array((mean * np.median(levels)).astype(np.float32))
+    mean = np.where(count > 0, total / np.maximum(count, 1), np.median(backgrounds, axis=0)) * np.median(levels)
+    mean = mean if grid.array.dtype.kind == "f" else np.rint(mean)
+    return grid.with_array(mean.astype(grid.array.dtype), is_vector=grid.is_vector)
 
 
 def _brightness(image: Volume) -> float:
