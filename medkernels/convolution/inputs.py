@@ -101,9 +101,10 @@ def on_host(volume: Image, name: str) -> np.ndarray:
 
 def on_grid(volume: Volume, name: str, image: Volume, *, nearest: bool) -> np.ndarray:
     """`volume` as float32 on the image's grid, with NaN where it does not reach."""
-    on_host(volume, name)
+    values = np.asarray(on_host(volume, name), np.float32)
     try:
-        values = resample(volume, blank(image), nearest=nearest, outside=np.nan).array
+        if not volume.same_grid(image):  # only then is SciPy worth its import
+            values = resample(volume.with_array(values), blank(image), nearest=nearest, outside=np.nan).array
     except InputError as error:
         raise InputError(f"{name}: {error}") from None
     if np.isnan(values).all():

@@ -72,17 +72,15 @@ class _Tiles:
 
     def roughness(self, channels: np.ndarray, lowest_order: int) -> np.ndarray:
         """The standard deviation of the white noise that would give the trusted voxels as much of these cosines."""
-        from scipy import fft
-
         totals = self.weights.sum(axis=(1, 2))
         orders = np.add.outer(*map(np.arange, self.weights.shape[1:]))
         band = orders >= max(math.ceil(lowest_order * orders.max() / (2 * TILE - 2)), 1)
         if not band.any():
             return np.zeros(len(channels))
-        known, sigmas = self.weights > 0, []
+        known, sigmas, (down, across) = self.weights > 0, [], map(_cosines, band.shape)
         for tiles in channels:
             used = self.telling(tiles)
-            rough = fft.idctn(fft.dctn(tiles[used], axes=(1, 2)) * band, axes=(1, 2))
+            rough = down.T @ (down @ tiles[used] @ across.T * band) @ across
             energy = (self.weights[used] * rough**2).sum(axis=(1, 2)) / totals[used]
             # What that quantile would be under white noise of variance 1 (Wilson and Hilferty).
             freedom = 2 / (9 * max(band.sum() * known[used].mean(), 2))
@@ -107,6 +105,12 @@ def time_step(space: Workspace, lattice: Lattice, given: Any, trust: Any) -> flo
         squares.append(np.average((differences**2).sum(axis=0), weights=weights))
     ratio = squares[0] / squares[1] if squares[1] else LONGEST_TIME_STEP
     return lattice.spacing[finest] * float(np.clip(ratio, SHORTEST_TIME_STEP, LONGEST_TIME_STEP))
+
+
+def _cosines(side: int) -> np.ndarray:
+    """The orthonormal cosine transform. Importing SciPy's would take ten times as long as a GPU takes to denoise."""
+    rows = np.cos(np.outer(np.arange(side), np.arange(side) + 0.5) * np.pi / side)
+    return rows / np.linalg.norm(rows, axis=1, keepdims=True)
 
 
 def _spread(shape: tuple[int, ...], count: int) -> tuple[np.ndarray, ...]:

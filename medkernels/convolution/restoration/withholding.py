@@ -77,8 +77,6 @@ def _sample(
 
 def _withheld(lattice: Lattice, known: np.ndarray, width: float, random: np.random.Generator) -> np.ndarray:
     """Known voxels that are shaped like the damage: whole slices or lines if it is, and else boxes of its width."""
-    from scipy import ndimage
-
     across = [axis for axis in lattice.axes if np.diff(known, axis=axis).any()]
     if len(across) == 1:
         lines = np.moveaxis(known.copy(), across[0], 0)
@@ -91,4 +89,11 @@ def _withheld(lattice: Lattice, known: np.ndarray, width: float, random: np.rand
     # The sample's faces are not the image's, and a patch on one would be filled from one side.
     rims = np.minimum(RIM, np.array(lattice.shape) // 5) * (0, 1, 1, 1)
     inside = np.pad(np.ones(lattice.shape - 2 * rims, bool), rims[:, None])
-    return known & inside & ndimage.maximum_filter(random.random(lattice.shape) < WITHHELD_SHARE / sides.prod(), sides)
+    return known & inside & _boxes_around(random.random(lattice.shape) < WITHHELD_SHARE / sides.prod(), sides)
+
+
+def _boxes_around(seeds: np.ndarray, sides: np.ndarray) -> np.ndarray:
+    for axis, side in enumerate(sides):
+        lines = np.pad(np.moveaxis(seeds, axis, 0), [(side // 2, (side - 1) // 2), *[(0, 0)] * (seeds.ndim - 1)])
+        seeds = np.moveaxis(np.any([lines[k : k + seeds.shape[axis]] for k in range(side)], axis=0), 0, axis)
+    return seeds
