@@ -8,8 +8,8 @@ import numpy as np
 
 from medkernels import Volume, normalized_convolution
 from medkernels.convolution import ConvolutionParameters, Convolver
-from medkernels.convolution.cuda.backend import CudaBackend
-from medkernels.convolution.cuda.filters import SeparableFilter, Slab
+from medkernels.convolution.cuda.backend import CudaBackend, filter_for
+from medkernels.convolution.cuda.slab import Slab
 from medkernels.convolution.phantom import make_phantom
 from medkernels.convolution.plan import Grid, make_plan
 from Testing.benchmarks.timing import Row, device_ms, host_ms
@@ -76,7 +76,7 @@ def on_gpu(device, image, certainty):
     for work, options in WORKLOADS.items():
         call = {"outputs": OUTPUTS, "parameters": ConvolutionParameters(**WINDOW, **options)}
         work = f"{work}, {len(image)} slices, resident"
-        yield Row(work, kernels_ms(device, resident, options), note="kernels; value and gradient")
+        yield Row(work, kernels_ms(device, resident, WINDOW | options), note="kernels; value and gradient")
         yield Row(work, host_ms(functools.partial(convolver.run, **call), 21, 3), note="the whole Convolver.run")
         once = functools.partial(normalized_convolution, *resident, device=device, **call)
         yield Row(work, host_ms(once, 21, 3), note="the whole normalized_convolution")
@@ -85,10 +85,16 @@ def on_gpu(device, image, certainty):
             yield Row(work, cupy_ms(image, certainty), by="CuPy", note="moments only")
 
     for shape, order in (((11, 11), 1), ((11, 11), 2), ((7, 7, 7), 1)):
-        window = np.random.default_rng(0).uniform(0.1, 1, shape)
-        direct = functools.partial(convolver.run, outputs=OUTPUTS, order=order, applicability=window)
+        new_window = functools.partial(np.random.default_rng(0).uniform, 0.1, 1, shape)
+        window, direct = new_window(), functools.partial(convolver.run, outputs=OUTPUTS, order=order)
         work = f"any applicability, {'x'.join(map(str, shape))}, order {order}, {len(image)} slices, resident"
-        yield Row(work, host_ms(direct), note="the whole Convolver.run, which builds and sends the table")
+        yield Row(work, kernels_ms(device, resident, {"order": order}, window), note="kernels; value and gradient")
+        yield Row(work, host_ms(functools.partial(direct, applicability=window), 15), note="the whole Convolver.run")
+        anew = host_ms(lambda direct=direct, new_window=new_window: direct(applicability=new_window()), 15)
+        yield Row(work, anew, note="the same with a new window each time, whose table is built and sent")
+    thick = {"sigma": (8 / 3, 8 / 3, 1)}
+    work = f"3D, 17x17x7, 4 bases, {len(image)} slices, resident"
+    yield Row(work, kernels_ms(device, resident, thick), note="kernels; the shape of window that thick slices give")
     filling = functools.partial(normalized_convolution, *resident, fill=True, device=device, **WINDOW)
     yield Row(f"3D, 4 bases, filling holes, {len(image)} slices, resident", host_ms(filling))
 
@@ -104,14 +110,14 @@ def on_gpu(device, image, certainty):
         yield Row(work, copies, by="CuPy", note="the float32 copies alone")
 
 
-def kernels_ms(device, resident, options):
+def kernels_ms(device, resident, options, applicability=None):
     samples, shape = CudaBackend(device).survey(*resident), resident[0].shape
-    plan = make_plan(Grid.of(Volume(resident[0])), ConvolutionParameters(**WINDOW, **options), OUTPUTS)
+    plan = make_plan(Grid.of(Volume(resident[0])), ConvolutionParameters(**options), OUTPUTS, applicability)
     box = tuple(map(range, shape))
     with device.stream() as stream:
         outputs = {name: stream.empty((*shape, count)) for name, count in plan.components.items()}
         slab = Slab(samples, box, outputs, stream.zeros(1, np.int32))
-        enqueue = functools.partial(SeparableFilter(stream, plan, samples, box).enqueue, slab)
+        enqueue = functools.partial(filter_for(stream, plan, samples, box).enqueue, slab)
         enqueue()
         return device_ms(stream, stream.record(enqueue))
 

@@ -20,7 +20,9 @@ OPTIONS = {"outputs": every_output(1), "radius": 3}
 def assert_same(result, expected, region=np.s_[:], **tolerance):
     assert list(result.outputs) == list(expected.outputs)
     for name, volume in result.outputs.items():
-        np.testing.assert_allclose(volume.array, expected[name].array[region], **{"rtol": 0} | tolerance)
+        np.testing.assert_allclose(
+            volume.array, expected[name].array[region], equal_nan=False, **{"rtol": 0} | tolerance
+        )
 
 
 def test_only_the_outputs_asked_for_come_back(cpu):
@@ -67,11 +69,12 @@ def test_bad_region_is_an_error(cpu, region):
 
 
 def test_direct_sums_give_the_same_bits_in_many_launches(cuda, monkeypatch):
-    options = {"applicability": np.random.default_rng(0).random((5, 3, 3)), "outputs": "gradient", "device": cuda}
-    whole = normalized_convolution(SIGNAL, **options).gradient.array
-    monkeypatch.setattr("medkernels.convolution.cuda.filters.DIRECT_FLOATS_A_LAUNCH", 250)
+    samples, window = noisy_samples((5, 21, 38)), np.random.default_rng(0).random((3, 5, 7))
+    options = {"applicability": window, "order": 2, "outputs": every_output(2), "device": cuda}
+    whole = normalized_convolution(*samples, **options)
+    monkeypatch.setattr("medkernels.convolution.cuda.direct.OPERATIONS_A_LAUNCH", 100)
     monkeypatch.setattr("medkernels.device.stream.PART_MS", 1e-9)
-    np.testing.assert_array_equal(normalized_convolution(SIGNAL, **options).gradient.array, whole)
+    assert_same(normalized_convolution(*samples, **options), whole)
 
 
 def test_cpu_result_depends_on_neither_blocks_nor_threads(monkeypatch):
@@ -85,10 +88,11 @@ def test_cpu_result_depends_on_neither_blocks_nor_threads(monkeypatch):
 @pytest.mark.parametrize(
     "options",
     [OPTIONS, OPTIONS | {"slice_by_slice": True}, OPTIONS | {"keep_trusted": True}, OPTIONS | {"fill": True},
+     {"outputs": every_output(2), "order": 2, "radius": 3},
      {"outputs": every_output(2), "order": 2, "applicability": np.arange(105).reshape(3, 5, 7)}],
 )  # fmt: skip
 def test_volume_larger_than_gpu_memory_goes_through_in_slabs(cuda, monkeypatch, options):
-    signal, certainty = noisy_samples((100, 16, 40))
+    signal, certainty = noisy_samples((100, 8, 32))
     whole = normalized_convolution(signal, certainty, device=cuda, **options)
     free, streams = 3 * signal.nbytes, set()
     monkeypatch.setattr(Stream, "free_memory", lambda stream: streams.add(stream) or free)

@@ -1,5 +1,7 @@
 """Both devices against float64 least squares and against polynomials with known derivatives."""
 
+import functools
+
 import numpy as np
 import pytest
 from scipy import ndimage
@@ -14,6 +16,13 @@ from Testing.convolution.reference import every_output, noisy_samples, relative_
 SPACING = (0.8, 1.0, 1.3)
 
 
+@pytest.fixture
+def long_spans(monkeypatch):
+    """A block goes through all of its row or its slices, as it does in a large image."""
+    monkeypatch.setattr("medkernels.convolution.cuda.separable.WAVES", 1e-9)
+    monkeypatch.setattr("medkernels.convolution.cuda.volume.WAVES", 0)
+
+
 def assert_matches_least_squares(result, signal, certainty, applicability, basis):
     coefficients, output_certainty, well = reference.least_squares(signal, certainty, applicability, basis)
     assert well.mean() > 0.5
@@ -26,7 +35,7 @@ def assert_matches_least_squares(result, signal, certainty, applicability, basis
 
 @pytest.mark.parametrize("order", [0, 1, 2])
 @pytest.mark.parametrize("slice_by_slice", [False, True])
-def test_gaussian_filter_matches_least_squares(device, order, slice_by_slice):
+def test_gaussian_filter_matches_least_squares(device, long_spans, order, slice_by_slice):
     signal, certainty = noisy_samples((11, 19, 70))
     options = {"order": order, "sigma": 1.4, "radius": 3, "slice_by_slice": slice_by_slice}
     result = normalized_convolution(
@@ -35,6 +44,22 @@ def test_gaussian_filter_matches_least_squares(device, order, slice_by_slice):
     shape = (7,) * (2 if slice_by_slice else 3)
     window, basis = reference.gaussian(shape, SPACING, 1.4), reference.polynomial_basis(shape, SPACING, order)
     assert_matches_least_squares(result, signal, certainty, window, basis)
+
+
+# Too deep for one pass; too wide for it; the widest that it takes; and nearest neighbours of no weight.
+@pytest.mark.parametrize(
+    ("order", "sides", "hollow"),
+    [(1, (13, 3, 3), False), (0, (3, 3, 13), False), (1, (5, 3, 25), False), (0, (3, 5, 5), True)],
+)
+def test_separable_windows_of_any_shape_match_least_squares(cuda, long_spans, order, sides, hollow):
+    signal, certainty = noisy_samples((9, 13, 135), missing=0.1)
+    factors = [np.exp(-0.5 * np.linspace(-2, 2, side) ** 2) for side in sides]
+    if hollow:
+        factors[2][[1, 3]] = 0
+    window = functools.reduce(np.multiply.outer, factors)
+    options = {"order": order, "applicability": window, "outputs": every_output(order), "device": cuda}
+    result = normalized_convolution(Volume(signal, SPACING), certainty, **options)
+    assert_matches_least_squares(result, signal, certainty, window, reference.polynomial_basis(sides, SPACING, order))
 
 
 @pytest.mark.parametrize("order", [0, 1, 2])
@@ -71,7 +96,7 @@ def test_polynomial_comes_back_through_70_percent_missing(device, order, slice_b
 def test_functions_are_dropped_as_the_rule_says_in_float64(device, order, shape):
     signal, certainty = noisy_samples(shape, missing=1 - np.geomspace(0.01, 0.9, shape[-1]), seed=order)
     spacing, sides = SPACING[: len(shape)], (7,) * len(shape)
-    options = {"order": order, "sigma": 1.2, "radius": 3, "outputs": "coefficients", "device": device}
+    options = {"order": order, "sigma": 1.2, "radius": 3, "outputs": every_output(order), "device": device}
     found = normalized_convolution(Volume(signal, spacing), certainty, **options).coefficients.array
     window, basis = reference.gaussian(sides, spacing, 1.2), reference.polynomial_basis(sides, spacing, order)
     expected, kept, is_clear = reference.with_functions_dropped(signal, certainty, window, basis, 5)
@@ -85,7 +110,8 @@ def test_true_2d_image_has_2d_derivatives(device):
     rng = np.random.default_rng(0)
     grid = Volume(np.zeros((30, 33)), (0.7, 0.9), (3, 4), reference.random_direction(rng, 2, -1))
     value, gradient, hessian = reference.random_polynomial(grid, 2, rng)
-    result = normalized_convolution(grid.with_array(value), outputs=OUTPUTS, order=2, radius=3, device=device)
+    image, trust = grid.with_array(value.astype(np.float32)), np.ones(grid.shape, np.float32)
+    result = normalized_convolution(image, trust, outputs=OUTPUTS, order=2, radius=3, device=device)
     assert result.value.same_grid(grid)
     np.testing.assert_allclose(result.gradient.array, gradient, atol=1e-3)
     assert np.abs(result.hessian.array - hessian[np.triu_indices(2)]).max() < 1e-3
@@ -189,7 +215,8 @@ def test_reweighted_method_scales_a_fixed_filter_by_the_certainty(device, separa
 
 def test_plain_method_is_a_gaussian_filter_that_ignores_the_certainty(device):
     signal, certainty = noisy_samples((11, 19, 37))
-    result = normalized_convolution(signal, certainty, sigma=1.2, radius=3, method="plain", device=device)
+    options = {"sigma": 1.2, "radius": 3, "method": "plain", "outputs": every_output(1)}
+    result = normalized_convolution(signal, certainty, device=device, **options)
     expected = ndimage.gaussian_filter(signal.astype(np.float64), 1.2, radius=3)
     np.testing.assert_allclose(result.value.array[3:-3, 3:-3, 3:-3], expected[3:-3, 3:-3, 3:-3], rtol=1e-6)
 
@@ -205,17 +232,34 @@ def test_wide_filters_match_least_squares(device, radius, order):
     assert_matches_least_squares(result, signal, certainty, window, basis)
 
 
-def test_the_widest_direct_window_matches_least_squares(device):
-    """It is taller than a tile of 48 KB can hold at once."""
-    signal, certainty = noisy_samples((70, 66))
+@pytest.mark.parametrize("own_basis", [False, True])
+def test_the_widest_direct_window_matches_least_squares(device, own_basis):
+    """It is wider than a tile of 48 KB can hold at once."""
+    signal, certainty = noisy_samples((9, 66) if own_basis else (70, 66))
     window = reference.gaussian((65, 65), (1, 1), 12) * np.random.default_rng(5).uniform(0.5, 1, (65, 65))
-    result = normalized_convolution(signal, certainty, outputs=every_output(1), applicability=window, device=device)
-    assert_matches_least_squares(result, signal, certainty, window, reference.polynomial_basis(window.shape, (1, 1), 1))
+    basis = reference.polynomial_basis(window.shape, (1, 1), 1)[: 2 if own_basis else 3]
+    options = {"outputs": every_output(0), "basis": basis} if own_basis else {"outputs": every_output(1)}
+    result = normalized_convolution(signal, certainty, applicability=window, device=device, **options)
+    assert_matches_least_squares(result, signal, certainty, window, basis)
 
 
-@pytest.mark.parametrize("options", [{"radius": 3}, {"applicability": np.arange(1.0, 76).reshape(3, 5, 5)}])
+def test_a_window_that_is_changed_in_place_is_read_anew(cpu):
+    signal, window = noisy_samples((9, 11))[0], np.zeros((3, 3))
+    for y, x in (0, 0), (2, 1):
+        window[...] = 0
+        window[y, x] = 1
+        value = normalized_convolution(signal, order=0, applicability=window, device=cpu).value.array
+        np.testing.assert_allclose(value[1:-1, 1:-1], signal[y : y + 7, x : x + 9], rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"radius": 3}, {"radius": 3, "order": 2}, {"applicability": np.arange(1.0, 106).reshape(3, 5, 7), "order": 2}],
+)
 def test_launches_in_parts_give_the_same_bits(cuda, monkeypatch, options):
-    signal, certainty = noisy_samples((23, 70, 150))
-    whole = normalized_convolution(signal, certainty, device=cuda, **options).value.array
+    # A part has at least one block for each multiprocessor.
+    signal, certainty = noisy_samples((7, 17, 70) if cuda.limits.multiprocessors < 3 else (23, 270, 350))
+    options = options | {"outputs": every_output(options.get("order", 1)), "device": cuda}
+    whole = normalized_convolution(signal, certainty, **options).value.array
     monkeypatch.setattr("medkernels.device.stream.PART_MS", 1e-9)
-    np.testing.assert_array_equal(normalized_convolution(signal, certainty, device=cuda, **options).value.array, whole)
+    np.testing.assert_array_equal(normalized_convolution(signal, certainty, **options).value.array, whole)

@@ -19,8 +19,8 @@ def value(image, certainty, device, **options):
 
 @pytest.mark.parametrize(
     ("signal_type", "mask_type"),
-    [("u1", "?"), ("i1", "u2"), ("u2", "i1"), ("i2", "u1"), ("u4", "i8"), ("i4", "u8"), ("u8", "i2"), ("i8", "u4"),
-     ("f2", "f2"), ("f8", "i4"), ("g", "g"), (">i2", ">f4")],
+    [("u1", "i4"), ("i1", "u2"), ("u2", "i1"), ("i2", "?"), ("u4", "i8"), ("i4", "u8"), ("u8", "i2"), ("i8", "u4"),
+     ("f2", "f2"), ("f8", "g"), ("g", "f8"), (">i2", "u1"), (">f4", ">f4")],
 )  # fmt: skip
 def test_every_voxel_type_gives_float32_results(device, cpu, signal_type, mask_type):
     shift = 0 if signal_type[0] == "u" else -50
@@ -31,7 +31,7 @@ def test_every_voxel_type_gives_float32_results(device, cpu, signal_type, mask_t
 
 def test_wide_types_keep_their_digits_on_a_large_offset(device, cpu):
     far, near = (
-        normalized_convolution(image, MASK, outputs="gradient", radius=1, device=on).gradient.array
+        normalized_convolution(image, MASK.astype("u4"), outputs="gradient", radius=1, device=on).gradient.array
         for image, on in ((SIGNAL.astype(np.int64) + 10**12, device), (SIGNAL, cpu))
     )
     np.testing.assert_allclose(far, near, atol=1e-3)

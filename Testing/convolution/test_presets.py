@@ -113,7 +113,7 @@ def test_denoise_is_non_local_means_at_the_noise_that_it_reports(device, monkeyp
     monkeypatch.setattr(denoise, "PART", 1000)
     truth, random = anatomy((4, 20, 24)), np.random.default_rng(4)
     noisy = (truth + random.normal(0, 20, truth.shape)).astype(np.float32)
-    trust = random.choice([0.02, 0.4, 1], truth.shape)
+    trust = random.choice(np.float32([0.02, 0.4, 1]), truth.shape)
     result = normalized_convolution(Volume(noisy, (1, 1, 2)), trust, preset="denoise", device=device)
     steps, nearness = denoise.candidates(Lattice((1, *truth.shape), (1, 2, 1, 1)))
     exact = reference.non_local_means(noisy[None], trust, [result.chosen["noise"]], steps[:, 1:], nearness)
@@ -188,7 +188,7 @@ def test_a_clean_drawing_is_left_alone(cpu):
 @pytest.mark.parametrize("preset", ["repair", "denoise"])
 def test_a_region_has_the_numbers_of_the_whole(device, preset, unchosen):
     random = np.random.default_rng(8)
-    noisy = anatomy((5, 12, 14)) + random.normal(0, 10, (5, 12, 14))
+    noisy = (anatomy((5, 12, 14)) + random.normal(0, 10, (5, 12, 14))).astype(np.float32)
     call = {"preset": preset, "outputs": ("value", "gradient", "certainty")}
     with Convolver(noisy, random.random(noisy.shape) > 0.2, device=device) as convolver:
         whole = convolver.run(**call)

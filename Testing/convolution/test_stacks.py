@@ -12,26 +12,27 @@ SHAPE, SPACING = (5, 10, 12), (0.8, 1.0, 2.0)
 RANDOM = np.random.default_rng(0)
 FIELD = RANDOM.normal(size=(3, *SHAPE, 2)).astype(np.float32)
 KNOWN = RANDOM.random((3, *SHAPE)) > 0.2
+TRUST = KNOWN.astype(np.float32)
 
 
 def test_sigma_by_axis_is_that_gaussian(device):
-    sigma, sides = (1.6, 0.7, 1.5), (5, 5, 5)
+    sigma, sides = (1.6, 0.7, 1.5), (7, 7, 7)
     window = np.exp(-sum((d / s) ** 2 for d, s in zip(reference.offsets_mm(sides, SPACING), sigma, strict=True)) / 2)
     basis = reference.polynomial_basis(sides, SPACING, 1)
     exact, _, well = reference.least_squares(FIELD[0, ..., 0], KNOWN[0], window, basis, max_condition=5)
-    call = {"sigma": sigma, "radius": 2, "outputs": "coefficients", "device": device}
-    found = normalized_convolution(Volume(FIELD[0, ..., 0], SPACING), KNOWN[0], **call).coefficients.array
+    call = {"sigma": sigma, "radius": 3, "outputs": reference.every_output(1), "device": device}
+    found = normalized_convolution(Volume(FIELD[0, ..., 0], SPACING), TRUST[0], **call).coefficients.array
     assert well.mean() > 0.5
     np.testing.assert_allclose(found[well], exact[well], atol=1e-4)
 
 
 def test_each_component_and_time_point_is_filtered_as_it_would_be_alone(device):
     series = Series(FIELD, SPACING, (1, 2, 3), is_vector=True, time_step=0.04, time_origin=7)
-    call = {"outputs": ("value", "gradient", "certainty"), "device": device}
+    call = {"outputs": reference.every_output(1), "radius": 3, "device": device}
     result = normalized_convolution(series, KNOWN, **call)
     assert (result.value.time_step, result.gradient.time_origin) == (0.04, 7)
-    assert [image.array.shape[4:] for image in result.outputs.values()] == [(2,), (6,), ()]
-    alone = normalized_convolution(Volume(FIELD[2, ..., 1], SPACING, (1, 2, 3)), KNOWN[2], **call)
+    assert [result[name].array.shape[4:] for name in ("value", "gradient", "certainty")] == [(2,), (6,), ()]
+    alone = normalized_convolution(Volume(FIELD[2, ..., 1], SPACING, (1, 2, 3)), TRUST[2], **call)
     assert result.value[2].same_grid(alone.value)
     np.testing.assert_array_equal(result.value.array[2, ..., 1], alone.value.array)
     np.testing.assert_array_equal(result.gradient.array[2, ..., 3:], alone.gradient.array)

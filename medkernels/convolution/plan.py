@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 from medkernels.convolution import basis as bases
 from medkernels.convolution.parameters import MAX_DIRECT_RADIUS, ConvolutionParameters
 from medkernels.convolution.result import OUTPUTS
-from medkernels.convolution.window import Window, gaussian, gaussian_window, given_window, sigmas_mm
+from medkernels.convolution.window import Window, gaussian, gaussian_window, given_window, neighbourhood, sigmas_mm
 from medkernels.errors import InputError
 from medkernels.volume import Volume
 
@@ -65,10 +65,21 @@ class Separable:
 
 @dataclass(frozen=True)
 class Direct:
-    """The [z, y, x] offset of each tap that has weight, and its row of a, a b_i b_j for j <= i, and a b_i."""
+    """The [z, y, x] offset of each tap that has weight, its weight a, and its value of each function b."""
 
     offsets: np.ndarray
-    table: np.ndarray
+    weights: np.ndarray
+    values: np.ndarray
+    fixed_normal: np.ndarray | None
+    """G under full certainty, if the filter is reweighted: its G is that times the trusted share of the window."""
+
+    @functools.cached_property
+    def table(self) -> np.ndarray:
+        """Each tap's row of a, a b_i b_j for j <= i, and a b_i."""
+        weights, values, (rows, columns) = self.weights[:, None], self.values, np.tril_indices(self.values.shape[1])
+        fixed = self.fixed_normal
+        products = values[:, rows] * values[:, columns] if fixed is None else fixed[rows, columns]
+        return np.hstack([weights, weights * products, weights * values]).astype(np.float32)
 
 
 @dataclass(frozen=True, eq=False)
@@ -126,9 +137,35 @@ def make_plan(
     for name in sorted(replaced | ({"order"} if basis is not None else set())):
         if getattr(parameters, name) != getattr(defaults, name):
             raise InputError(f"{name} has no effect with your own applicability or basis: leave it out")
-    functions = None if basis is None else bases.given_basis(basis, grid.ndim)
+    functions = None if basis is None else _Content(bases.given_basis(basis, grid.ndim))
+    weights = None if applicability is None else _Content(neighbourhood("applicability", applicability, grid.ndim))
+    return _own_plan(grid, parameters, outputs, weights, functions)
+
+
+class _Content:
+    """An array of our own as a cache's key: equal to another that has the same numbers."""
+
+    def __init__(self, array: np.ndarray) -> None:
+        self.array = array
+
+    def __hash__(self) -> int:
+        return hash(self.array.shape)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Content) and np.array_equal(self.array, other.array)
+
+
+@functools.lru_cache(maxsize=2)  # few, since a table can take 70 MB
+def _own_plan(
+    grid: Grid,
+    parameters: ConvolutionParameters,
+    outputs: tuple[str, ...],
+    applicability: _Content | None,
+    basis: _Content | None,
+) -> Plan:
+    functions = None if basis is None else basis.array
     if applicability is not None:
-        window = given_window(applicability, grid.ndim)
+        window = given_window(applicability.array)
     elif functions is not None:
         sides = zip(sigmas_mm(parameters, grid.ndim), grid.spacing_mm, functions.shape[1:], strict=True)
         window = Window(factors=tuple(gaussian(sigma / spacing, side // 2) for sigma, spacing, side in sides))
@@ -163,7 +200,8 @@ def _finished(plan: Plan, parameters: ConvolutionParameters, outputs: tuple[str,
 
 
 def _polynomial_plan(grid: Grid, parameters: ConvolutionParameters, window: Window) -> Plan:
-    powers = bases.monomials(parameters.order, 3 if window.radii[0] else 2)
+    dims = 3 if window.radii[0] else 2
+    powers = bases.monomials(parameters.order, dims)
     reweighted = parameters.method == "reweighted"
     sums: Separable | Direct
     if window.factors is None:
@@ -178,7 +216,7 @@ def _polynomial_plan(grid: Grid, parameters: ConvolutionParameters, window: Wind
         if inverse == 0 and not row[np.array(grid.thin)].any()
     ]
     warnings = (f"the applicability does not determine the terms in {', '.join(lost)}: they are 0",) * bool(lost)
-    maps = _derivative_maps(grid, powers)
+    maps = _derivative_maps(grid, parameters.order, dims)
     safe_leverage = SAFE_LEVERAGE * leverage
     return Plan(window.radii, sums, powers, centre, inverse_pivots, safe_leverage, centre, maps, warnings=warnings)
 
@@ -215,19 +253,16 @@ def _separable(factors: tuple[np.ndarray, ...], powers: np.ndarray, reweighted: 
 
 
 def _direct(window: Window, functions: np.ndarray, reweighted: bool) -> tuple[Direct, np.ndarray]:
-    """The table of direct sums, and G under full certainty."""
+    """The taps of direct sums, and G under full certainty."""
     if max(window.radii) > MAX_DIRECT_RADIUS:
         raise InputError(
             f"your own basis, or an applicability that does not separate, may reach {MAX_DIRECT_RADIUS} voxels, "
             f"not {max(window.radii)}"
         )
     used = window.weights > 0
-    weights, values = window.weights[used][:, None], functions[:, used].T
-    normal = values.T @ (weights * values)
-    rows, columns = np.tril_indices(len(functions))
-    products = normal[rows, columns] if reweighted else values[:, rows] * values[:, columns]
-    table = np.hstack([weights, weights * products, weights * values]).astype(np.float32)
-    return Direct(np.argwhere(used) - window.radii, table), normal
+    weights, values = window.weights[used], functions[:, used].T
+    normal = values.T @ (weights[:, None] * values)
+    return Direct(np.argwhere(used) - window.radii, weights, values, normal if reweighted else None), normal
 
 
 def _under_full_certainty(normal: np.ndarray, centre: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -242,8 +277,10 @@ def _under_full_certainty(normal: np.ndarray, centre: np.ndarray) -> tuple[np.nd
     return inverse_pivots, np.cumsum(leverage)
 
 
-def _derivative_maps(grid: Grid, powers: np.ndarray) -> dict[str, np.ndarray]:
+@functools.lru_cache(maxsize=8)
+def _derivative_maps(grid: Grid, order: int, dims: int) -> Mapping[str, np.ndarray]:
     """From coefficients in voxels to derivatives per millimetre along the physical axes."""
+    powers = bases.monomials(order, dims)
     per_mm = 1 / np.prod(np.array(grid.spacing_mm) ** powers, axis=1)
     physical = np.zeros((grid.ndim, 3))
     physical[:, : grid.ndim] = np.linalg.inv(np.reshape(grid.direction, (grid.ndim, grid.ndim))).T

@@ -77,9 +77,8 @@ def gaussian(sigma_voxels: float, radius: int) -> np.ndarray:
     return weights / weights.sum()
 
 
-def given_window(applicability: ArrayLike, ndim: int) -> Window:
-    """A caller's array of at most `ndim` axes, separated into factors if it is their product."""
-    weights = neighbourhood("applicability", applicability, ndim)
+def given_window(weights: np.ndarray) -> Window:
+    """A caller's `neighbourhood`, separated into factors if it is their product."""
     if weights.min() < 0 or weights.max() == 0:
         raise InputError("the applicability must have no negative weight and at least one above zero")
     weights = weights / weights.max()

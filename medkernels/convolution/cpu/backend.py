@@ -133,7 +133,7 @@ def _swap_x_and_y(samples: Samples, plan: Plan, box: Box) -> tuple[Samples, Plan
     order, sums = [0, 2, 1], plan.sums
     swap = operator.itemgetter(*order)
     if isinstance(sums, Direct):
-        sums = Direct(sums.offsets[:, order], sums.table)
+        sums = replace(sums, offsets=sums.offsets[:, order])
     else:
         sums = Separable(swap(sums.certainty), swap(sums.signal))
     certainty = None if samples.certainty is None else samples.certainty.transpose(order)

@@ -1,7 +1,7 @@
 """The CPU's inner loops. Each works along a row of voxels, so that it runs in vector instructions.
 
 All rows lie in one float32 array, `work`, and are named by where they start. What to do is data (see
-`cpu_program.py`), so that one compiled function serves every order, radius, basis and voxel type. Indices are unsigned,
+`program.py`), so that one compiled function serves every order, radius, basis and voxel type. Indices are unsigned,
 since Numba's test for negative ones would stop a loop from being vectorised.
 """
 

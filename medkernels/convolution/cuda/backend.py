@@ -10,15 +10,18 @@ from medkernels.convolution import fill
 from medkernels.convolution import samples as host
 from medkernels.convolution.backend import Box, Fitted
 from medkernels.convolution.cpu.fill import HostPyramid
+from medkernels.convolution.cuda.direct import DirectFilter
 from medkernels.convolution.cuda.fill import BYTES_PER_VOXEL, CudaPyramid
-from medkernels.convolution.cuda.filters import DirectFilter, SeparableFilter, Slab
 from medkernels.convolution.cuda.samples import c_type, module_for
+from medkernels.convolution.cuda.separable import SeparableFilter
+from medkernels.convolution.cuda.slab import Slab
 from medkernels.convolution.cuda.structs import SURVEY
+from medkernels.convolution.cuda.volume import VolumeFilter, tile_for
 from medkernels.convolution.cuda.workspace import CudaWorkspace
 from medkernels.convolution.inputs import is_on_gpu
 from medkernels.convolution.plan import Direct, Grid, Plan
 from medkernels.convolution.samples import Samples
-from medkernels.device import CudaDevice, DeviceArray
+from medkernels.device import CudaDevice, DeviceArray, Stream
 from medkernels.progress import Progress
 
 # Shares of the free memory: an input may stay on the GPU if it takes no more than the first, and a slab takes the
@@ -29,7 +32,13 @@ SLAB_SHARE = 0.6
 MAX_SLAB_BYTES = 1 << 30
 SURVEY_THREADS = 256
 
-Filter = DirectFilter | SeparableFilter
+Filter = DirectFilter | SeparableFilter | VolumeFilter
+
+
+def filter_for(stream: Stream, plan: Plan, samples: Samples, box: Box) -> Filter:
+    """The fastest kernels that can carry out a plan."""
+    kind = DirectFilter if isinstance(plan.sums, Direct) else VolumeFilter if tile_for(plan) else SeparableFilter
+    return kind(stream, plan, samples, box)
 
 
 class CudaBackend:
@@ -97,8 +106,7 @@ class CudaBackend:
         """Setting up takes as long as a small filter runs, so the last one is kept."""
         key = plan, box, samples.signal.dtype.str, None if samples.certainty is None else samples.certainty.dtype.str
         if self._last_filter is None or self._last_filter[0] != key:
-            kind = DirectFilter if isinstance(plan.sums, Direct) else SeparableFilter
-            self._last_filter = key, kind(self._stream, plan, samples, box)
+            self._last_filter = key, filter_for(self._stream, plan, samples, box)
         return self._last_filter[1]
 
     def _within_reach(self, samples: Samples, plan: Plan, box: Box) -> tuple[Samples, Box]:

@@ -44,7 +44,7 @@ __device__ __forceinline__ float reciprocal(float x) {
 __device__ __forceinline__ float solve(float coverage, const float (&normal)[COUNT][COUNT], float (&c)[COUNT],
                                        const Fit& fit, const Layout& layout) {
     float lower[COUNT][COUNT], inverse[COUNT], at_centre[COUNT], slope[DIMS][COUNT];
-    float kept_gain = -0.0f, log_certainty = 0;
+    float kept_leverage = -0.0f, log_certainty = 0;
     const float ease = 1 + layout.easing * coverage;
 #pragma unroll
     for (int k = 0; k < COUNT; ++k) {
@@ -70,22 +70,30 @@ __device__ __forceinline__ float solve(float coverage, const float (&normal)[COU
             for (int j = 2 + axis; j < k; ++j) slope[axis][k] -= lower[k][j] * slope[axis][j];
             effect += fit.over_window[1 + axis] * slope[axis][k] * slope[axis][k];
         }
-        const float candidate = reciprocal(pivot), gain = effect * candidate;
-        const float leverage = coverage * (kept_gain + gain), change_squared = c[k] * candidate * c[k] * gain;
-        bool kept = pivot > MIN_PIVOT;
-        if (k > 0) kept &= pivot > MIN_PIVOT_SHARE * normal[k][k];
+        const float candidate = reciprocal(pivot), coefficient = c[k] * candidate;
+        const float leverage = POLYNOMIAL && k == 0 ? effect : kept_leverage + effect * (coverage * candidate);
+        const float change_squared = coefficient * coefficient * effect;
+        bool kept = pivot > (k > 0 ? MIN_PIVOT_SHARE * normal[k][k] + MIN_PIVOT : MIN_PIVOT);
         if (k > 0 || !POLYNOMIAL)
             kept &= (leverage <= fit.safe_leverage[k] * ease) | (change_squared * leverage <= layout.spread_squared);
         if (POLYNOMIAL && k > 0) kept &= inverse[k < FIRST_SQUARE ? 0 : 1 + first_axis(k)] > 0;
         if (POLYNOMIAL && k >= FIRST_PRODUCT) kept &= inverse[1 + second_axis(k)] > 0;
         inverse[k] = kept ? candidate : 0.0f;
-        if (kept) kept_gain += gain;
+        if (kept || (POLYNOMIAL && k == 0)) kept_leverage = leverage;
         if (WANTS_CERTAINTY && fit.inverse_full_pivot[k] > 0)
             log_certainty += __log2f(fminf(kept ? pivot * fit.inverse_full_pivot[k] : coverage * DROPPED_SHARE, 1.0f));
     }
 #pragma unroll
-    for (int k = COUNT - 1; k >= 0; --k) {
-        c[k] *= inverse[k];
+    for (int k = 0; k < COUNT; ++k) c[k] *= inverse[k];
+    // The value and the slopes follow from their own rows, so that terms which no output shows need not be solved for.
+    constexpr int BY_ROWS = POLYNOMIAL ? FIRST_SQUARE : 0;
+#pragma unroll
+    for (int k = 0; k < BY_ROWS; ++k) {
+#pragma unroll
+        for (int i = k + 1; i < COUNT; ++i) c[k] += (k == 0 ? at_centre[i] : slope[k - 1][i]) * c[i];
+    }
+#pragma unroll
+    for (int k = COUNT - 1; k >= BY_ROWS; --k) {
 #pragma unroll
         for (int i = k + 1; i < COUNT; ++i) c[k] -= lower[i][k] * c[i];
     }
@@ -159,8 +167,7 @@ __device__ __forceinline__ void store_results(Results<VOXELS>& results, int x, i
     for (int n = 0; n < VOXELS; ++n) {
         empty |= n < voxels && results.coverage[n] <= MIN_PIVOT;
         if (KEEP_TRUSTED) {
-            const long long row = (long long)(layout.box_z + z) * layout.height + layout.box_y + y;
-            const long long index = row * layout.width + layout.box_x + x + n;
+            const long long index = image_index(layout.box_x + x + n, layout.box_y + y, layout.box_z + z, layout);
             const float trust = load_sample(signal + index, certainty + index, n < voxels, layout).certainty;
             if (trust > 0) {
                 const float given = (float)signal[index];
@@ -170,7 +177,7 @@ __device__ __forceinline__ void store_results(Results<VOXELS>& results, int x, i
     }
     if (empty && !*outputs.has_empty) *outputs.has_empty = 1;
 
-    const long long index = ((long long)z * layout.box_height + y) * layout.box_width + x;
+    const long long index = flat_index(x, y, z, layout.box_width, layout.box_height);
     const bool aligned = layout.box_width % VOXELS == 0;
     if (WANTS_VALUE) store<VOXELS>(outputs.value, index, results.value, voxels, aligned);
     if (WANTS_GRADIENT) store<VOXELS>(outputs.gradient, index, results.gradient, voxels, aligned);

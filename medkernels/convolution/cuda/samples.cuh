@@ -18,6 +18,17 @@ struct Half {
 typedef SIGNAL Signal;
 typedef CERTAINTY Certainty;
 
+__device__ __forceinline__ bool is_within(int position, unsigned side) { return (unsigned)position < side; }
+
+// A slice has at most 2^30 voxels, so 32 bits reach across it and its border.
+__device__ __forceinline__ long long flat_index(int x, int y, int z, int width, int height) {
+    return (long long)z * (width * height) + (y * width + x);
+}
+
+__device__ __forceinline__ long long image_index(int x, int y, int z, const Layout& layout) {
+    return flat_index(x, y, z, layout.width, layout.height);
+}
+
 struct Sample {
     float certainty, weighted;  // r and r (s - offset)
 };
@@ -39,8 +50,9 @@ __device__ __forceinline__ void load_column(const Signal* __restrict__ signal, c
                                             int stride, int first, unsigned side, const Layout& layout,
                                             float (&r)[LENGTH], float (&rs)[LENGTH]) {
 #pragma unroll
-    for (int i = 0; i < LENGTH; ++i, signal += stride, certainty += stride) {
-        const Sample sample = load_sample(signal, certainty, (unsigned)(first + i) < side, layout);
+    for (int i = 0; i < LENGTH; ++i) {
+        const long long at = (long long)i * stride;
+        const Sample sample = load_sample(signal + at, certainty + at, is_within(first + i, side), layout);
         r[i] = sample.certainty;
         rs[i] = sample.weighted;
     }

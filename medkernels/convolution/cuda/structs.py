@@ -29,12 +29,6 @@ NaN is neither fault: it is missing."""
 
 
 @functools.cache
-def axis_struct(name: str, order: int, radius: int) -> Struct:
-    """Weights by power, at distances 0..radius. At negative distances even powers repeat them and odd ones negate."""
-    return Struct(name, certainty=("float", 2 * order + 1, radius + 1), signal=("float", order + 1, radius + 1))
-
-
-@functools.cache
 def fit_struct(count: int, is_polynomial: bool) -> Struct:
     """Maps from coefficients in voxels to outputs in millimetres, and the solver's constants."""
     by_function = "centre", "inverse_full_pivot", "over_window", "safe_leverage", "constant"
