@@ -72,7 +72,8 @@ def write_inputs(folder, data):
     return folder / "frames", [folder / "fixed.nii.gz", folder / "moving.nii.gz"]
 
 
-def measured(kind, folder, frames, small, repeats=3):
+def measured(kind, folder, frames, small):
+    repeats = 3 if kind == "cuda" else 1
     # Python's own compiled files are kept, as they are in an installed copy.
     environment = os.environ | {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": str(folder / "bytecode")}
     environment["PYTHONPATH"] = os.pathsep.join([str(Path(medkernels.__file__).parents[1]), *sys.path])

@@ -175,6 +175,13 @@ def test_a_batch_goes_on_past_a_failure_and_redoes_only_what_changed(command, pa
     assert [sorted(lines[:3]), lines[3:5], sorted(lines[5:])] == [[2, 3, 4], [3, 2], [2, 3, 4]]
 
 
+def test_a_pair_may_come_twice_without_naming_its_transforms(command, files, at_once):
+    Path("pairs.csv").write_text("fixed,moving,warped\nf.nii.gz,m.nii.gz,a.nii\nf.nii.gz,m.nii.gz,b.nrrd\n")
+    assert command("register --batch pairs.csv").status == 0
+    first, second = (row["transform"] for row in summary())
+    assert second == first.replace(".h5", "-2.h5") and Path(second).exists()
+
+
 def test_a_summary_that_is_open_in_excel_costs_no_pair(command, files, at_once, monkeypatch):
     def replace(draft, target, replace=Path.replace):
         if target.name == "pairs-summary.csv":

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import difflib
+from collections import Counter
 from collections.abc import Collection
 from pathlib import Path
 
@@ -35,9 +36,13 @@ def read_pairs(table: Path, parameters: RegistrationParameters, outside: float |
         raise InputError(f"{table} lists no pairs")
     _check_columns(table, {name for _, cells in rows for name in cells if role(name) not in _KNOWN})
     settings = [Settings(parameters), *[outside] * (outside is not None)]
+    unnamed: Counter[str] = Counter()
     for line, cells in rows:
         stem = _stem(cells)
-        cells.setdefault("transform", f"{table.stem}-transforms/{stem}.h5")
+        if "transform" not in cells:
+            unnamed[stem] += 1  # a pair may come again, to carry other files across
+            again = f"-{unnamed[stem]}" * (unnamed[stem] > 1)
+            cells["transform"] = f"{table.stem}-transforms/{stem}{again}.h5"
         if draws:  # rows that differ only in their outputs differ in their transform's name
             cells.setdefault("picture", f"{table.stem}-pictures/{stem}-{digest(cells['transform'])[:4]}.png")
         files = {name: str(table.parent / Path(cells[name]).expanduser()) for name in having(cells, _KNOWN)}
