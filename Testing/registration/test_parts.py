@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import ndimage, optimize
 
-from medkernels.registration import pyramid, splines
+from medkernels.registration import pyramid, splines, unmatched
 from medkernels.registration.backend import POSE, TALLY_ONE, filtered
 from medkernels.registration.devices import open_backend
 from medkernels.registration.images import prepare
@@ -152,7 +152,7 @@ def test_block_search_finds_two_halves_sliding_past_each_other(device):
     lattice = Lattice.covering(fixed, np.full(3, 8.0))
     with open_backend(device) as backend:
         (level,) = pyramid.build(backend, fixed, fixed, range(1), RegistrationParameters(local_contrast=0))
-        found = blocks.propose(backend, level.fixed, 1 - 5 * slid, np.ones(slid.shape, bool), lattice)
+        found = backend.download(blocks.propose(backend, level.fixed, 1 - 5 * slid, np.ones(slid.shape, bool), lattice))
     assert found[2, 3, 4:9, :3] == pytest.approx(np.tile([8, 0, 0], (5, 1)), abs=0.5)
     assert found[2, -4, 4:9, :3] == pytest.approx(np.tile([-6, 0, 0], (5, 1)), abs=0.5)
 
@@ -172,3 +172,11 @@ def test_a_small_object_in_an_empty_image_sets_the_window():
     values[20, 50:52, 50:55] = np.arange(1, 11).reshape(2, 5)
     image = prepare(Volume(values), None, "")
     assert image.low < 1 < 9 < image.high
+
+
+@quick
+@given(st.integers(0, 10**6), st.floats(0.1, 0.7))
+def test_connected_voxels_are_scipys(seed, share):
+    mask = np.random.default_rng(seed).random((seed % 5 + 1, 11, 9)) < share
+    found = unmatched._connected(np.flatnonzero(mask), np.array(np.nonzero(mask)), mask.shape)
+    assert np.array_equal(found + 1, ndimage.label(mask)[0][mask])

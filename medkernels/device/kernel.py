@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from medkernels.device.memory import address
+from medkernels.device.memory import DeviceArray, address
 from medkernels.device.source import POINTER, STRUCT
 from medkernels.device.structs import Struct
 
@@ -31,15 +31,16 @@ class Kernel:
         values = list(args)
         kinds: tuple[Any, ...] = ()
         for index in self._pointers:
-            values[index] = 0 if args[index] is None else address(args[index])
+            array = args[index]
+            values[index] = array.pointer if type(array) is DeviceArray else 0 if array is None else address(array)
         for index in self._structs:
             if not isinstance(value := args[index], (np.ndarray, np.generic)):
                 raise TypeError(f"{self.name} needs a NumPy array or record for its {self._parameters[index][1]}")
             values[index], kinds = value.tobytes(), (*kinds, value.dtype, value.size)
-        if kinds not in self._layouts:
-            self._layouts[kinds] = self._layout(args)
+        if (layout := self._layouts.get(kinds)) is None:
+            layout = self._layouts[kinds] = self._layout(args)
         try:
-            return self._layouts[kinds].pack(*values)
+            return layout.pack(*values)
         except struct.error as error:
             raise TypeError(f"an argument does not fit its type in {self.name}: {error}") from None
 

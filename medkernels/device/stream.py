@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 import weakref
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -169,7 +169,10 @@ class Stream:
         return self.device.module(path, structs, defines)
 
     def launch(self, kernel: Kernel, grid: Shape, block: Shape, *args: Any, shared: int = 0) -> None:
-        self.bind(kernel, grid, block, *args, shared=shared)()
+        launch = self._prepared(kernel, _dim3(grid), block, args, shared)
+        if self._recorded is not None:
+            self._recorded.append(args)
+        launch()
 
     def launch_in_parts(
         self, kernel: Kernel, grid: Shape, block: Shape, *args: Any, ms: float, shared: int = 0
@@ -178,7 +181,8 @@ class Stream:
 
         The kernel's first parameter is a `uint3` to add to `blockIdx`, and is not among `args`.
         """
-        for first, part in self.parts(grid, ms):
+        is_whole = ms <= PART_MS and type(grid) is int
+        for first, part in [(_FIRST_BLOCK, grid)] if is_whole else self.parts(grid, ms):
             self.launch(kernel, part, block, first, *args, shared=shared)
 
     def parts(self, grid: Shape, ms: float) -> Iterator[tuple[np.ndarray, Dim3]]:
@@ -195,12 +199,7 @@ class Stream:
 
     def bind(self, kernel: Kernel, grid: Shape, block: Shape, *args: Any, shared: int = 0) -> Callable[[], None]:
         """A launch with its arguments packed once. It keeps their arrays alive; an empty grid does nothing."""
-        if shared > (available := self.device.limits.shared_per_block):
-            raise DeviceError(f"{kernel.name} needs {shared} bytes of shared memory, but this GPU has {available}")
-        grid = _dim3(grid)
-        launch = self._driver.prepare(kernel.handle, grid, _dim3(block), int(shared), self._handle, kernel.pack(args))
-        if 0 in grid:
-            return lambda: None
+        launch = self._prepared(kernel, _dim3(grid), block, args, shared)
 
         def bound() -> None:
             if self._recorded is not None:
@@ -234,6 +233,14 @@ class Stream:
         """Hold later work back until another stream reaches `event`."""
         self._driver.wait_for_event(event.handle, self._handle)
 
+    def _prepared(
+        self, kernel: Kernel, grid: Dim3, block: Shape, args: Sequence[Any], shared: int
+    ) -> Callable[[], Any]:
+        if shared > (available := self.device.limits.shared_per_block):
+            raise DeviceError(f"{kernel.name} needs {shared} bytes of shared memory, but this GPU has {available}")
+        launch = self._driver.prepare(kernel.handle, grid, _dim3(block), int(shared), self._handle, kernel.pack(args))
+        return (lambda: None) if 0 in grid else launch
+
     def _take(self, pool: Pool, nbytes: int) -> Block:
         try:
             return pool.take(nbytes)
@@ -252,6 +259,8 @@ class Stream:
 
 
 def _dim3(shape: Shape) -> Dim3:
+    if type(shape) is int:
+        return shape, 1, 1
     x, y, z = (*shape, 1, 1)[:3] if isinstance(shape, tuple) else (shape, 1, 1)
     return int(x), int(y), int(z)
 

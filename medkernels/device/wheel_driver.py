@@ -1,6 +1,7 @@
 """Compiles with NVRTC and launches through cuda-bindings: all wheels, so it installs inside Slicer."""
 
 import ctypes
+import functools
 from collections.abc import Callable, Collection
 from typing import Any
 
@@ -10,6 +11,20 @@ from medkernels.device import libcuda, nvrtc
 from medkernels.device.driver import NON_BLOCKING, Dim3, Driver, choose_target
 
 _END, _BUFFER_POINTER, _BUFFER_SIZE = 0, 1, 2
+_stream = functools.cache(cuda.CUstream)
+
+
+class _Extra(ctypes.Structure):
+    """The list that hands a launch its packed arguments, and after it their size."""
+
+    _fields_ = (
+        ("buffer_key", ctypes.c_void_p),
+        ("buffer", ctypes.c_char_p),
+        ("size_key", ctypes.c_void_p),
+        ("size_at", ctypes.c_void_p),
+        ("end", ctypes.c_void_p),
+        ("size", ctypes.c_size_t),
+    )
 
 
 class WheelDriver(Driver):
@@ -37,13 +52,11 @@ class WheelDriver(Driver):
         return int(_checked(cuda.cuStreamCreate, NON_BLOCKING))
 
     def prepare(self, kernel: Any, grid: Dim3, block: Dim3, shared: int, stream: int, args: bytes) -> Callable[[], Any]:
-        buffer, size = ctypes.create_string_buffer(args), ctypes.c_size_t(len(args))
-        extra = (ctypes.c_void_p * 5)(
-            _BUFFER_POINTER, ctypes.addressof(buffer), _BUFFER_SIZE, ctypes.addressof(size), _END
-        )
-        arguments = (kernel, *grid, *block, shared, cuda.CUstream(stream), 0, ctypes.addressof(extra))
+        extra = _Extra(_BUFFER_POINTER, args, _BUFFER_SIZE, 0, _END, len(args))
+        extra.size_at = (at := ctypes.addressof(extra)) + _Extra.size.offset
+        arguments = (kernel, *grid, *block, shared, _stream(stream), 0, at)
 
-        def launch(keep_alive: object = (buffer, size, extra)) -> None:
+        def launch(keep_alive: object = extra) -> None:
             _checked(cuda.cuLaunchKernel, *arguments)
 
         return launch

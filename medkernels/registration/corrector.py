@@ -17,8 +17,9 @@ from medkernels.registration.devices import open_backend
 from medkernels.registration.doubts import about_folds
 from medkernels.registration.models.lattice import Lattice
 from medkernels.registration.monitor import Monitor
+from medkernels.registration.plan import Ending, levels_of
 from medkernels.registration.result import RegistrationResult
-from medkernels.registration.run import Ending, finished, levels_of
+from medkernels.registration.run import finished
 from medkernels.registration.schedule import Fit
 from medkernels.registration.stages import Stages
 from medkernels.registration.steering import least_miss
@@ -26,7 +27,7 @@ from medkernels.registration.steering.parts import parts_warnings
 from medkernels.registration.steering.points import Pairs, check_inside, read_points
 
 TOLERANCE_VOXELS = 0.2  # a drag is meant exactly
-STRENGTHS = {"bspline": 10.0, "affine": 2000.0, "rigid": 2000.0}  # to overrule as much of the images as it moves
+STRENGTHS = {"bspline": 40.0, "affine": 8000.0, "rigid": 8000.0}  # to overrule as much of the images as it moves
 MOST_VOXELS = 2**21  # of the finest level that is fitted again
 ITERATIONS = 20, 12  # on the level before that, and on it
 # A drag first moves a Gaussian around it, whose sigma is the most of: so many drags, cells, and of the image's width.

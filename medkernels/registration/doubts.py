@@ -17,8 +17,13 @@ FAR_DEFORMATION = 0.24  # of the image's width; more freedom must explain more, 
 CLOSE_RIVAL = 0.9  # of the best start's evidence
 
 
-def doubts(findings: dict[str, Any], model: str, change: np.ndarray, fixed: Image, moving: Image) -> list[str]:
-    """One line for each reason to distrust the result. `change` is the matrix that the linear stages added."""
+def doubts(
+    findings: dict[str, Any], model: str, change: np.ndarray, fixed: Image, moving: Image, is_guided: bool
+) -> list[str]:
+    """One line for each reason to distrust the result. `change` is the matrix that the linear stages added.
+
+    A deformation that labels have guided need not be justified by the images.
+    """
     found = about_folds(findings["smallest_jacobian"])
     smaller = min(1.0, moving.share * moving.extent_mm.prod() / (fixed.share * fixed.extent_mm.prod()))
     if (overlap := findings["overlap"]) < LEAST_OVERLAP * (1 if fixed.is_flat else smaller):
@@ -32,7 +37,10 @@ def doubts(findings: dict[str, Any], model: str, change: np.ndarray, fixed: Imag
     if (stretch := max(scales[0], 1 / scales[-1])) > MOST_STRETCH:
         found.append(f"the affine stage changed a length {stretch:.1f} times: check the images' spacing")
     bent = findings["largest_deformation_mm"]
-    if findings["sharpness"] < LEAST_SHARPNESS[model] + (bent / fixed.width_mm / FAR_DEFORMATION) ** 2:
+    if (
+        findings["sharpness"]
+        < LEAST_SHARPNESS[model] + (not is_guided) * (bent / fixed.width_mm / FAR_DEFORMATION) ** 2
+    ):
         after = f", after a deformation of up to {bent:.3g} mm" * (model == "bspline")
         found.append(f"the images' detail agrees poorly{after}: the registration may have failed")
     return found + _about_starts(findings["choices"]["starts"])

@@ -18,10 +18,11 @@ from medkernels.registration.models.lattice import Lattice
 from medkernels.registration.monitor import Monitor
 from medkernels.registration.outputs import check_outside
 from medkernels.registration.parameters import RegistrationParameters
+from medkernels.registration.plan import Plan
 from medkernels.registration.report import Iteration, Report
 from medkernels.registration.residence import Fixed, device_for, is_on_gpu, with_host_copy
 from medkernels.registration.result import RegistrationResult, Sequel
-from medkernels.registration.run import Plan, Run
+from medkernels.registration.run import Run
 from medkernels.registration.steering import Given, Steering
 from medkernels.registration.steering.channels import in_grey
 from medkernels.registration.uncertainty import Opinions
@@ -91,7 +92,7 @@ def register(
         evaluator, findings = run.solve()
         warped = evaluator.warp(moving, fixed, parameters.interpolation, outside, stays_on_gpu)
         ending = run.ending()
-    warnings = doubts(findings, parameters.model, run.change, plan.fixed, plan.moving)
+    warnings = doubts(findings, parameters.model, run.change, plan.fixed, plan.moving, bool(plan.steering.guides))
     warnings += plan.steering.doubts(findings["choices"], parameters.model, plan.fixed)
     report = Report(
         **findings,

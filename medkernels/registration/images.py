@@ -54,15 +54,15 @@ class Image:
     def support(self) -> Support:
         return Support.of(self.volume, self.mask)
 
-    @property
+    @functools.cached_property
     def extent_mm(self) -> np.ndarray:
         return self.volume.spacing * self.volume.size
 
-    @property
+    @functools.cached_property
     def centre(self) -> np.ndarray:
         return self.volume.origin + self.volume.direction @ (self.extent_mm - self.volume.spacing) / 2
 
-    @property
+    @functools.cached_property
     def voxel_mm(self) -> float:
         """The edge of a cube, or in one slice a square, as large as a voxel."""
         return float(np.exp(np.log(self.volume.spacing[: 2 if self.is_flat else 3]).mean()))
@@ -83,7 +83,7 @@ class Image:
         one, two, four = (np.mean((lines[:, lag : lag + lines.shape[1] - 4] - lines[:, :-4]) ** 2) for lag in (1, 2, 4))
         return float(np.interp((four - two) / (two - one), (2.9, 3.3, 3.8), (1, 2, 3))) if two > 1.1 * one else 1.0
 
-    @property
+    @functools.cached_property
     def width_mm(self) -> float:
         """Likewise for the whole image. A thin slab counts as a quarter as thick as it is long."""
         extent = self.extent_mm[: 2 if self.is_flat else 3]
@@ -228,7 +228,8 @@ def _window(values: np.ndarray) -> tuple[float, float]:
     rest = values[(values > values[0]) & (values < values[-1])]
     if not rest.size or rest[0] == rest[-1]:
         return values[0], values[-1]
-    low, lower, upper, high = np.quantile(rest, [WINDOW_TAIL, 0.01, 0.99, 1 - WINDOW_TAIL])
+    places = np.array([WINDOW_TAIL, 0.01, 0.99, 1 - WINDOW_TAIL]) * (len(rest) - 1)
+    low, lower, upper, high = np.interp(places, np.arange(len(rest)), rest)
     if upper > lower:
         low, high = max(low, lower - 2 * (upper - lower)), min(high, upper + 2 * (upper - lower))
     if high <= low:

@@ -22,6 +22,7 @@ DENOISING_BLUR = 0.06
 SMALL_VOXELS = 300_000  # a level of this size costs little, even on the host
 SEARCH_VOXELS = 4_000_000  # the pose search has no use for a larger moving layer
 GUIDE_SIGMA = 0.7  # voxels of the level: a label's steps would hold it to the voxels
+ROW_FLOATS = 32  # a GPU samples a sixth faster when the spline's rows are whole cache lines
 LEAST_SHRINK = 1.3  # a smaller ratio blurs more than it saves
 
 
@@ -136,9 +137,9 @@ def _halved(
     backend: Backend, image: Image, fixed: Image, wanted: range, is_moving: bool
 ) -> Iterator[tuple[int, float, Layer]]:
     """The halvings, the resolution and the plain layer of each level, finest first."""
-    layer = _layer(backend, image)
+    layer, finest_mm = _layer(backend, image), _finest_mm(fixed)
     for halvings in range(wanted.stop):
-        resolution = _finest_mm(fixed) * 2**halvings
+        resolution = finest_mm * 2**halvings
         # At the last level, detail finer than the fixed voxels still helps to place them.
         if halvings or is_moving:
             layer = _shrunk(backend, layer, resolution if halvings else resolution / 2)
@@ -147,7 +148,11 @@ def _halved(
 
 
 def _spline(backend: Backend, layer: Layer, blur: float = 0) -> Array:
-    return filtered(backend, layer.values, [splines.prefiltering(n, blur) for n in layer.size[::-1]])
+    width, height, depth = layer.size
+    along_x = splines.prefiltering(width, blur, ROW_FLOATS if width >= 4 * ROW_FLOATS else 1)
+    return filtered(
+        backend, layer.values, [splines.prefiltering(depth, blur), splines.prefiltering(height, blur), along_x]
+    )
 
 
 def _blurs(layer: Layer, sigma_mm: float) -> list[np.ndarray]:

@@ -60,6 +60,11 @@ class Recipe:
             return 0.0
         return STRAINS[-1] if self.has_same_contrast else self.tested_strain or EARLY_STRAIN
 
+    @property
+    def insistence(self) -> float:
+        """Images that say nothing get a very stiff spline, which points and labels must still be able to bend."""
+        return max(1.0, self.strain / STRAINS[0])
+
     def metrics(self, level: Level) -> tuple[str, ...]:
         """The terms for one level. At full resolution the second follows noise, and stays only if MI is weak."""
         is_enough = not level.halvings and (self.has_same_contrast or self.information >= ONE_BIT)

@@ -14,9 +14,9 @@ from medkernels.registration.devices import open_backend
 from medkernels.registration.images import host_volume
 from medkernels.registration.outputs import Evaluator
 from medkernels.registration.parameters import RegistrationParameters
+from medkernels.registration.plan import Ending
 from medkernels.registration.report import Report
 from medkernels.registration.residence import is_on_gpu, with_host_copy
-from medkernels.registration.run import Ending
 from medkernels.registration.transform import Transform
 from medkernels.registration.uncertainty import Opinions
 from medkernels.volume import Volume

@@ -3,54 +3,24 @@
 from __future__ import annotations
 
 import dataclasses
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from medkernels.errors import InputError
-from medkernels.registration import pyramid, schedule
+from medkernels.registration import schedule
 from medkernels.registration.backend import Backend
 from medkernels.registration.erased import without_erased
-from medkernels.registration.images import Image
-from medkernels.registration.initial import Initial
-from medkernels.registration.models.lattice import Lattice
 from medkernels.registration.monitor import Monitor
 from medkernels.registration.outputs import Evaluator, Extremes
 from medkernels.registration.parameters import RegistrationParameters
-from medkernels.registration.recipe import Recipe
+from medkernels.registration.plan import Ending, Plan, levels_of
 from medkernels.registration.search import poses, starts
 from medkernels.registration.stages import Stages
-from medkernels.registration.steering import Steering, parts
+from medkernels.registration.steering import parts
 from medkernels.registration.transform import Transform
 from medkernels.registration.unfolding import unfolded
-from medkernels.registration.unmatched import Region
 from medkernels.registration.withholding import LEAST_CARRIED
-
-
-class Plan(NamedTuple):
-    """The checked inputs, and the levels and lattice chosen for them."""
-
-    fixed: Image
-    moving: Image
-    ndim: int
-    initial: Initial | None
-    built: range
-    used: range
-    finest: Lattice
-    steering: Steering
-    kept: dict[object, Any] | None = None
-    """See `pyramid.build`."""
-
-
-class Ending(NamedTuple):
-    """Where a run ended, and what it had decided, all on the host."""
-
-    plan: Plan
-    recipe: Recipe
-    matrix: np.ndarray
-    lattice: Lattice
-    coefficients: np.ndarray
-    unmatched: list[Region]
 
 
 class Run:
@@ -234,11 +204,6 @@ class Run:
                 "block_search": stages.took_block_search,
             }
         return choices
-
-
-def levels_of(backend: Backend, plan: Plan, parameters: RegistrationParameters) -> list[pyramid.Level]:
-    levels = pyramid.build(backend, plan.fixed, plan.moving, plan.built, parameters, plan.kept)
-    return pyramid.steered(backend, levels, plan.steering.channels, plan.steering.guides, parameters)
 
 
 def finished(

@@ -30,6 +30,19 @@ def band(inputs: np.ndarray, weights: np.ndarray, size: int) -> np.ndarray:
     return result.reshape(-1, taps + 1).astype(np.float32)
 
 
+def dense(matrix: np.ndarray, size: int) -> np.ndarray:
+    """A band over `size` inputs as an ordinary matrix."""
+    result = np.zeros((len(matrix), size), np.float32)
+    np.put_along_axis(result, matrix[:, :1].astype(int) + np.arange(matrix.shape[1] - 1), matrix[:, 1:], 1)
+    return result
+
+
+def interpolating(positions: np.ndarray, size: int) -> np.ndarray:
+    """Linear interpolation; the end values repeat."""
+    below, beyond = np.divmod(positions.clip(0, size - 1), 1)
+    return band((below.astype(int)[:, None] + np.arange(2)).clip(0, size - 1), np.c_[1 - beyond, beyond], size)
+
+
 def mixing(matrix: np.ndarray) -> np.ndarray:
     """A small dense matrix as a band."""
     return np.concatenate([np.zeros((len(matrix), 1)), matrix], axis=1, dtype=np.float32)
@@ -105,21 +118,28 @@ def ends(size: int) -> np.ndarray:
     return np.array([[0, 1], [size - 1, 1]], np.float32)
 
 
+@functools.lru_cache(CACHED)
+def averaging(size: int) -> np.ndarray:
+    """The mean of each voxel and its two neighbours; the end voxels repeat."""
+    return band((np.arange(size)[:, None] + np.arange(-1, 2)).clip(0, size - 1), np.full(3, 1 / 3), size)
+
+
 def repeating(size: int, larger: int) -> np.ndarray:
     """Resamples to more voxels over the same extent, each of which takes the nearest."""
     return np.stack([(np.arange(larger) + 0.5) * size // larger, np.ones(larger)], axis=1).astype(np.float32)
 
 
 @functools.lru_cache(CACHED)
-def prefiltering(size: int, blur: float = 0) -> np.ndarray:
+def prefiltering(size: int, blur: float = 0, multiple: int = 1) -> np.ndarray:
     """Turns voxels into the spline coefficients -1 to size + 1, mirrored about the end voxels.
 
-    With `blur`, the spline passes through the voxels after each has taken that share from either neighbour.
+    With `blur`, the spline passes through the voxels after each has taken that share from either neighbour. More
+    coefficients follow, up to a `multiple`.
     """
     offsets = np.arange(-PREFILTER_RADIUS, PREFILTER_RADIUS + 1)
     weights = np.convolve(PREFILTER_POLE ** np.abs(offsets), [blur, 1 - 2 * blur, blur], "same")
     period = max(2 * size - 2, 1)
-    inputs = (np.arange(-1, size + 2)[:, None] + offsets) % period
+    inputs = (np.arange(-1, size + 2 + -(size + 3) % multiple)[:, None] + offsets) % period
     return band(np.minimum(inputs, period - inputs), weights / weights.sum(), size)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from typing import Any
 
 import numpy as np
@@ -186,11 +187,11 @@ class Stages:
 
     def _choose_start(self, fit: Fit) -> None:
         """A short descent from here and perhaps one from the block search's answer. The better wins."""
-        level, starts = self._levels[fit.halvings], [self._copy(self.coefficients)]
+        level, starts = self._levels[fit.halvings], [self.coefficients]
         if fit.searches_blocks:
             unbent = self._similarity(level, self.recipe.metric, lattice=self._cell)
             moving, used = unbent.moving_image(self.matrix, self._still)
-            starts.append(self._backend.upload(blocks.propose(self._backend, level.fixed, moving, used, self.lattice)))
+            starts.append(blocks.propose(self._backend, level.fixed, moving, used, self.lattice))
         # Before the descent: a stiff one would undo sliding, and a soft one would make any two images look alike.
         self._compare_contrasts(level, starts[-1])
         ends = [self._bend(fit, self._fitted_similarity(level), start, fit.trial_iterations) for start in starts]
@@ -246,7 +247,7 @@ class Stages:
     def _try(self, fit: Fit, similarity: Similarity, iterations: int, masks: Masks) -> Array:
         """Where descent would lead from here. It leaves no history."""
         with self._monitor.unrecorded():
-            return self._bend(fit, similarity, self._copy(self.coefficients), iterations, masks)[1]
+            return self._bend(fit, similarity, self.coefficients, iterations, masks)[1]
 
     def _leave_out_unmatched(self) -> None:
         """Mask what only one image has, and undo what the spline did to match it."""
@@ -279,11 +280,6 @@ class Stages:
         pairs = (self._fixed.support, back), (self._moving.support, back @ np.linalg.inv(self.matrix[:3, :3]))
         return [support._replace(axes=turn @ support.axes) for support, turn in pairs]
 
-    def _copy(self, coefficients: Array) -> Array:
-        copy = self._backend.empty(coefficients.shape)
-        self._backend.copy(copy, coefficients)
-        return copy
-
     def _freeze(self, similarity: Similarity, masks: Masks | None = None) -> bool:
         """Whether enough voxels take part."""
         masks = masks or self.masks[similarity.positions.level.halvings]
@@ -302,7 +298,9 @@ class Stages:
         self, fit: Fit, model: Model, similarity: Similarity, penalties: list[Term], iterations: int
     ) -> Descent:
         backend, level = self._backend, similarity.positions.level
+        similarity.insist(self.recipe.insistence)
         if points := self.steering.points:
+            points = dataclasses.replace(points, strengths=self.recipe.insistence * points.strengths)
             penalties.append(points.term(backend, self.lattice, self.matrix, level.resolution_mm, level is self._last))
         problem, first_step = sum_of_terms(backend, model, similarity, penalties), FIRST_STEP * level.resolution_mm
         descent = Descent(backend, problem, fit.optimizer, first_step, iterations, self._parameters.tolerance)

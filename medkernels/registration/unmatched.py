@@ -6,6 +6,7 @@ spares a rare tissue that both images show, and the sliver between two outlines 
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -57,32 +58,27 @@ def find(backend: Backend, judge: Similarity, matrix: np.ndarray, coefficients: 
     The spline has already squeezed such a region and laid edges along it, so regions are outlined under a smoothed copy
     of it. That also undoes some true motion, so a region counts only if the spline itself has failed to match it.
     """
-    from scipy import ndimage
-
     layer, lattice = judge.positions.level.fixed, judge.positions.lattice
     fixed = backend.download(layer.values)
-    left = _oddness(fixed, *judge.moving_image(matrix, coefficients))
-    if left.max() < RIM:
-        return []
     sigmas = RELAXATION * lattice.fixed.width_mm / lattice.spacing[::-1]
     relaxed = filtered(backend, coefficients, [*map(splines.blurring, lattice.shape[:3], sigmas)])
     moving, used = judge.moving_image(matrix, relaxed)
-    oddness = _oddness(fixed, moving, used)
-    labels, count = ndimage.label(oddness > RIM)
-    sizes, odd, stubborn = (
-        np.bincount(labels[part], minlength=count + 1) for part in (used, oddness >= ODD, left > RIM)
-    )
-    owned = _owned_outline(labels, count, (fixed, moving), used)
-    counts = (
-        (odd > 0) & (sizes >= LEAST_VOXELS) & (stubborn >= LEAST_STUBBORN * sizes) & (owned.max(axis=0) >= LEAST_OWN)
-    )
-    chosen = 1 + np.flatnonzero(counts[1:])
-    if not 0 < sizes[chosen].sum() <= MOST_SHARE * sizes.sum():
+    oddness = _oddness(backend, fixed, moving, used)
+    if not len(voxels := np.flatnonzero(oddness > RIM)):
         return []
-    regions, boxes, axes = [], ndimage.find_objects(labels), 2 if len(used) == 1 else 3
+    index = np.array(np.unravel_index(voxels, used.shape))
+    labels = _connected(voxels, index, used.shape)
+    sizes, odd = np.bincount(labels), np.bincount(labels, oddness.take(voxels) >= ODD)
+    owned = _owned_outline(index, labels, (fixed, moving), used, oddness)
+    if not (counts := (odd > 0) & (sizes >= LEAST_VOXELS) & (owned.max(axis=0) >= LEAST_OWN)).any():
+        return []
+    left = _oddness(backend, fixed, *judge.moving_image(matrix, coefficients))
+    chosen = np.flatnonzero(counts & (np.bincount(labels, left.take(voxels) > RIM) >= LEAST_STUBBORN * sizes))
+    if not 0 < sizes[chosen].sum() <= MOST_SHARE * np.count_nonzero(used):
+        return []
+    regions, axes = [], 2 if len(used) == 1 else 3
     for label in sorted(chosen, key=lambda label: -sizes[label]):
-        index = np.argwhere(labels[boxes[label - 1]] == label) + [side.start for side in boxes[label - 1]]
-        points = index[:, ::-1] @ layer.lps_from_index[:3, :3].T + layer.lps_from_index[:3, 3]
+        points = index[::-1, labels == label].T @ layer.lps_from_index[:3, :3].T + layer.lps_from_index[:3, 3]
         size_mm = float(len(points) * layer.spacing[:axes].prod()) ** (1 / axes)
         regions.append(Region("fixed" if owned[0, label] >= owned[1, label] else "moving", points, size_mm))
     transform = Transform(matrix, lattice.exported(backend, relaxed, 3))
@@ -134,31 +130,56 @@ def _without(backend: Backend, layer: Layer, cover: np.ndarray | None) -> Array 
     return backend.upload(np.minimum(backend.download(mask), backend.download(layer.mask)))
 
 
-def _oddness(fixed: np.ndarray, moving: np.ndarray, used: np.ndarray) -> np.ndarray:
+def _oddness(backend: Backend, fixed: np.ndarray, moving: np.ndarray, used: np.ndarray) -> np.ndarray:
     """How far either intensity of a voxel lies from those that usually go with the other."""
-    from scipy import ndimage
-
-    first, second = ((image * BINS).clip(0, BINS - 1).astype(np.int16) for image in (fixed, moving))
-    pairs = first * BINS + second
-    joint = np.bincount(pairs[used], minlength=BINS**2).reshape(BINS, BINS)
+    first, second = ((image * BINS).astype(np.int16).clip(0, BINS - 1) for image in (fixed, moving))
+    pairs = (first * BINS + second + 1) * used  # 0 is for the voxels that take no part
+    joint = np.bincount(pairs.ravel(), minlength=BINS**2 + 1)[1:].reshape(BINS, BINS)
 
     def given_row(counts: np.ndarray) -> np.ndarray:
         sums = counts.cumsum(axis=1)
         low, median, high = ((sums < share * sums[:, -1:]).sum(axis=1, keepdims=True) for share in (0.25, 0.5, 0.75))
         return abs(np.arange(BINS) - median) / (high - low + LEAST_SPREAD)
 
-    table = np.maximum(given_row(joint), given_row(joint.T).T).clip(0, ODDEST).astype(np.float32)
-    return ndimage.uniform_filter(table.take(pairs) * used, [min(3, side) for side in used.shape]) * used
+    table = np.append(0, np.maximum(given_row(joint), given_row(joint.T).T).clip(0, ODDEST)).astype(np.float32)
+    means = [splines.averaging(side) for side in used.shape]
+    return backend.fetch(filtered(backend, backend.upload(table.take(pairs)), means)) * used
 
 
-def _owned_outline(labels: np.ndarray, count: int, images: tuple[np.ndarray, ...], used: np.ndarray) -> np.ndarray:
+def _connected(voxels: np.ndarray, index: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    """A number from 0 for each group of these voxels that share faces.
+
+    SciPy would do, but importing it takes several times as long as a registration on a GPU.
+    """
+    ends = []
+    for axis, stride in enumerate((shape[1] * shape[2], shape[2], 1)):
+        beside = np.searchsorted(voxels, voxels + stride).clip(0, len(voxels) - 1)
+        is_joined = (voxels[beside] == voxels + stride) & (index[axis] + 1 < shape[axis])
+        ends.append([np.flatnonzero(is_joined), beside[is_joined]])
+    links, roots = np.hstack(ends), np.arange(len(voxels))
+    while links.size:
+        roots[links.max(axis=0)] = links.min(axis=0)
+        while ((above := roots[roots]) != roots).any():
+            roots = above
+        links = roots[links]
+        links = links[:, links[0] != links[1]]
+    return np.unique(roots, return_inverse=True)[1]
+
+
+def _owned_outline(
+    index: np.ndarray, labels: np.ndarray, images: tuple[np.ndarray, ...], used: np.ndarray, oddness: np.ndarray
+) -> np.ndarray:
     """[image, label]: the share of a region's outline that is an edge in that image alone."""
-    faces, owned = np.zeros(count + 1), np.zeros((2, count + 1))
-    for axis in range(3):
-        label, inside, *lines = (np.moveaxis(array, axis, 0) for array in (labels, used, *images))
-        at = np.nonzero((label[1:-2] != label[2:-1]) & inside[1:-2] & inside[2:-1])
-        region = np.maximum(label[1:-2][at], label[2:-1][at])
-        steps = [abs(line[3:][at] - line[:-3][at]) for line in lines]
-        faces += np.bincount(region, minlength=count + 1)
-        owned += [np.bincount(region, own > ONE_SIDED * other, count + 1) for own, other in (steps, steps[::-1])]
+    count, voxels = labels.max() + 1, np.ravel_multi_index(tuple(index), used.shape)
+    faces, owned = np.zeros(count), np.zeros((2, count))
+    for (axis, stride), sign in itertools.product(enumerate((used[0].size, used.shape[2], 1)), (-1, 1)):
+        middle = index[axis] + sign / 2
+        has_room = np.flatnonzero((middle > 1) & (middle < used.shape[axis] - 2))
+        beside = voxels[has_room] + sign * stride
+        at = has_room[used.take(beside) & (oddness.take(beside) <= RIM)]
+        steps = [
+            abs(image.take(voxels[at] + 2 * sign * stride) - image.take(voxels[at] - sign * stride)) for image in images
+        ]
+        faces += np.bincount(labels[at], minlength=count)
+        owned += [np.bincount(labels[at], own > ONE_SIDED * other, count) for own, other in (steps, steps[::-1])]
     return owned / np.maximum(faces, 1)

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from medkernels.registration.backend import Array, Backend, Masks
+from medkernels.registration.backend import MASK_THRESHOLD, Array, Backend, ContrastKernels, Masks
 from medkernels.registration.pyramid import Level
 from medkernels.registration.terms.similarity import Similarity
 
@@ -44,8 +44,11 @@ def split(backend: Backend, level: Level, masks: Masks, block_mm: np.ndarray) ->
     sides = zip(np.indices(level.fixed.size[::-1], sparse=True), (level.fixed.spacing / block_mm)[::-1], strict=True)
     z, y, x = (((i * step).astype(int) % 4).astype(np.uint8) for i, step in sides)
     is_withheld = (x + 2 * y + 3 * z) & 3 == 0
-    mask = np.float32(1) if masks[0] is None else backend.download(masks[0])
-    return Parts(*((backend.upload(mask * part), masks[1]) for part in (~is_withheld, is_withheld)))
+    counts = True if masks[0] is None else backend.download(masks[0]) > MASK_THRESHOLD
+    kernels: ContrastKernels = backend.kernels("contrast")
+    return Parts(
+        *((kernels.rescale((counts & part).view(np.uint8), 0, 1), masks[1]) for part in (~is_withheld, is_withheld))
+    )
 
 
 def choose_strain(weights: Sequence[float], fitted: Callable[[float], Array], judges: Similarity) -> StrainChoice:

@@ -1,24 +1,45 @@
 """Local cross-correlation."""
 
+from typing import Any
+
+import numpy as np
+
 from medkernels.device.jit import atomic_add, jit
-from medkernels.registration.backend import EXCLUDED, FIXED_POINT_ONE
-from medkernels.registration.cpu.backend import NOTHING, Array, CpuKernels
-from medkernels.registration.terms.correlation import VARIANCE_FLOOR, CorrelationKernels
+from medkernels.registration import splines
+from medkernels.registration.backend import EXCLUDED, FIXED_POINT_ONE, filter_along_axes
+from medkernels.registration.cpu import bands
+from medkernels.registration.cpu.backend import NOTHING, Array
+from medkernels.registration.terms.correlation import VARIANCE_FLOOR, CorrelationKernels, Windows
 
 
-class Kernels(CpuKernels, CorrelationKernels):
-    def products(self, fixed: Array, marks: Array, samples: Array | None, moments: Array) -> None:
-        flat = (NOTHING if samples is None else samples).reshape(-1, 4)
-        arguments = fixed.ravel(), marks.ravel(), flat, moments.reshape(3, -1)
-        self.run(products, fixed.size, fixed.size / 8, *arguments)
+class Kernels(bands.Kernels, CorrelationKernels):
+    def prepare(self, shape: tuple[int, ...], radius: int) -> Windows:
+        return _Planes(self, shape, radius)
 
-    def correlate(self, marks: Array, fixed_sums: Array, moments: Array, total: Array) -> None:
-        arguments = marks.ravel(), fixed_sums.reshape(3, -1), moments.reshape(3, -1), total
-        self.run(correlate, marks.size, marks.size / 4, *arguments)
 
-    def slopes(self, fixed: Array, samples: Array, scale: float, moments: Array) -> None:
-        arguments = fixed.ravel(), samples.reshape(-1, 4), scale, moments.reshape(3, -1)
-        self.run(correlation_slopes, fixed.size, fixed.size / 8, *arguments)
+class _Planes(Windows):
+    """Each buffer is three planes, and the boxes are banded filters."""
+
+    def __init__(self, kernels: Kernels, shape: tuple[int, ...], radius: int) -> None:
+        self._kernels, self._boxes = kernels, [splines.convolving(n, (1,) * (radius + 1)) for n in shape]
+        self._fixed_sums, self._first, self._second = np.empty((3, 3, *shape), np.float32)
+
+    def describe(self, marks: Array, fixed: Array) -> None:
+        self._marks, self._fixed = marks.ravel(), fixed.ravel()
+        self._each(products, 1, self._fixed, self._marks, NOTHING.reshape(-1, 4), self._first.reshape(3, -1))
+        filter_along_axes(self._kernels, self._first, self._boxes, 1, self._fixed_sums)
+
+    def compare(self, samples: Array, scale: float, total: Array) -> Array:
+        samples, first = samples.reshape(-1, 4), self._first.reshape(3, -1)
+        self._each(products, 1, self._fixed, self._marks, samples, first)
+        filter_along_axes(self._kernels, self._first, self._boxes, 1, self._second)
+        self._each(correlate, 2, self._marks, self._fixed_sums.reshape(3, -1), self._second.reshape(3, -1), total)
+        filter_along_axes(self._kernels, self._second, self._boxes, 1, self._first)
+        self._each(correlation_slopes, 1, self._fixed, samples, scale, first)
+        return self._first[0]
+
+    def _each(self, kernel: Any, cost: float, *args: Any) -> None:
+        self._kernels.run(kernel, len(self._marks), cost * len(self._marks) / 8, *args)
 
 
 @jit

@@ -12,7 +12,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from medkernels.device import DeviceArray, Stream
+from medkernels.device import CpuDevice, DeviceArray, Stream
 from medkernels.device.kernel import Kernel
 from medkernels.device.stream import Event
 from medkernels.device.structs import Struct
@@ -62,7 +62,13 @@ class CudaKernels:
 
     @functools.cached_property
     def module(self) -> dict[str, Kernel]:
-        return self.stream.module(_source(type(self).__module__), *self.structs, **self.defines)
+        module = self.stream.module(_source(type(self).__module__), *self.structs, **self.defines)
+        if not module and CpuDevice().threads > 2:  # it is still compiling, so spare cores start on the other stages
+            for file in Path(__file__).parent.glob("*.cu"):
+                if file.with_suffix(".py").exists():
+                    stage = importlib.import_module(f"{__package__}.{file.stem}").Kernels
+                    self.stream.module(_source(stage.__module__), *stage.structs, **stage.defines)
+        return module
 
     def each(self, name: str, count: int, *args: Any, threads: int = THREADS) -> None:
         """Launch a thread for each of `count` items."""

@@ -29,7 +29,7 @@ struct Pending {
 // A block keeps a private histogram in shared memory. It must see at most 65,536 voxels, or a bin could overflow.
 extern "C" __global__ void __launch_bounds__(256, SAMPLE_BLOCKS)
     sample(uint3 first_block, const float4* __restrict__ rows, const float* __restrict__ along_x, Mapping mapping,
-           int width, int height, int row_count, int nodes, int block_rows, const float* __restrict__ spline,
+           int3 size, int nodes, int block_steps, const float* __restrict__ spline, int stride,
            const unsigned char* __restrict__ classes, float4* __restrict__ samples, int bins,
            unsigned long long* __restrict__ histogram) {
     extern __shared__ unsigned private_histogram[];
@@ -39,7 +39,6 @@ extern "C" __global__ void __launch_bounds__(256, SAMPLE_BLOCKS)
 
     Pending pending;
     const auto count = [&](int fixed_bin, float value) {
-        if (!bins) return;  // never; but with the branch here, the compiler's schedule is a tenth faster
         const float place = fminf(fmaxf(histogram_place(value, bins), 0.f), last_place(bins));
         const int cell = fixed_bin * bins + (int)place;
         if (cell != pending.cell) pending.flush(private_histogram), pending.cell = cell;
@@ -47,7 +46,7 @@ extern "C" __global__ void __launch_bounds__(256, SAMPLE_BLOCKS)
 #pragma unroll
         for (int k = 0; k < 4; ++k) pending.weights[k] += (unsigned)(window.w[k] * FIXED_POINT_ONE + .5f);
     };
-    sample_rows(first_block, rows, along_x, mapping, width, height, row_count, nodes, block_rows, spline, classes,
+    sample_tiles(first_block, rows, along_x, mapping, size, nodes, block_steps, spline, stride, classes,
                 samples, count);
     pending.flush(private_histogram);
     __syncthreads();
@@ -76,7 +75,8 @@ extern "C" __global__ void __launch_bounds__(1024)
 #pragma unroll 4
     for (int line = warp; line < 2 * bins; line += warps) {
         float sum = 0.f;
-        for (int k = lane; k < bins; k += WARP) sum += log_joint[line < bins ? k * bins + line : (line - bins) * bins + k];
+        for (int k = lane; k < bins; k += WARP)
+            sum += log_joint[line < bins ? k * bins + line : (line - bins) * bins + k];
         sum = warp_sum(sum);
         if (line == my_line) mine = sum;
     }

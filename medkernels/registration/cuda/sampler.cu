@@ -28,9 +28,9 @@ extern "C" __global__ void select_voxels(const float4* __restrict__ rows, const 
 
 extern "C" __global__ void __launch_bounds__(256, SAMPLE_BLOCKS)
     sample(uint3 first_block, const float4* __restrict__ rows, const float* __restrict__ along_x, Mapping mapping,
-           int width, int height, int row_count, int nodes, int block_rows, const float* __restrict__ spline,
+           int3 size, int nodes, int block_steps, const float* __restrict__ spline, int stride,
            const unsigned char* __restrict__ marks, float4* __restrict__ samples) {
-    sample_rows(first_block, rows, along_x, mapping, width, height, row_count, nodes, block_rows, spline, marks,
+    sample_tiles(first_block, rows, along_x, mapping, size, nodes, block_steps, spline, stride, marks,
                 samples, [](int, float) {});
 }
 

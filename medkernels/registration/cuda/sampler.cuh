@@ -20,21 +20,30 @@ __device__ __forceinline__ float4 row_origin(const Mapping& mapping, int row, in
     return mapping.origin + mapping.per_voxel * vec(0.f, row % height, row / height);
 }
 
-// A block takes `block_rows` neighbouring rows, a warp one at a time. It calls `visit(mark, value)` for each sample.
+// A step is a tile of a slice, with a thread for each voxel, and a block takes `block_steps` of them. It walks along z,
+// so three of the four planes of taps are still in the cache. `stride` is the length of the spline's rows.
+// It calls `visit(mark, value)` for each sample.
 template <class Visit>
-__device__ __forceinline__ void sample_rows(uint3 first_block, const float4* __restrict__ rows,
-                                            const float* __restrict__ along_x, const Mapping& mapping, int width,
-                                            int height, int row_count, int nodes, int block_rows,
-                                            const float* __restrict__ spline, const unsigned char* __restrict__ marks,
-                                            float4* __restrict__ samples, Visit visit) {
-    const int stride = (int)mapping.last.x + 4, plane = stride * ((int)mapping.last.y + 4);
-    const int start = (first_block.x + blockIdx.x) * block_rows, stop = min(start + block_rows, row_count);
-    for (int row = start + threadIdx.y; row < stop; row += blockDim.y) {
-        const float4 origin = row_origin(mapping, row, height);
-        for (int x = threadIdx.x; x < width; x += WARP) {
-            const int at = row * width + x, mark = marks[at];
-            if (mark == EXCLUDED) continue;
+__device__ __forceinline__ void sample_tiles(uint3 first_block, const float4* __restrict__ rows,
+                                             const float* __restrict__ along_x, const Mapping& mapping, int3 size,
+                                             int nodes, int block_steps, const float* __restrict__ spline,
+                                             int stride, const unsigned char* __restrict__ marks,
+                                             float4* __restrict__ samples, Visit visit) {
+    const int plane = stride * ((int)mapping.last.y + 4);
+    const int across = (size.x + WARP - 1) / WARP, tiles = across * ((size.y + blockDim.y - 1) / blockDim.y);
+    int step = (first_block.x + blockIdx.x) * block_steps;
+    const int stop = min(step + block_steps, tiles * size.z);
+    while (step < stop) {
+        const int tile = step / size.z, first = step - tile * size.z, end = min(size.z, first + stop - step);
+        const int x = tile % across * WARP + threadIdx.x, y = tile / across * blockDim.y + threadIdx.y;
+        step += end - first;
+        if (x >= size.x || y >= size.y) continue;
+        for (int z = first; z < end; ++z) {
+            const int row = z * size.y + y, at = row * size.x + x;
+            const int mark = marks[at];
+            const float4 origin = mapping.origin + mapping.per_voxel * vec(0.f, y, z);
             const float4 position = moving_position(rows + (long long)row * nodes, along_x, mapping, origin, x);
+            if (mark == EXCLUDED) continue;
             const float4 held = clamp(position, vec(0.f, 0.f, 0.f), mapping.last);
             const float4 value = samples[at] = tricubic(spline, stride, plane, held);
             visit(mark, value.w);

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from medkernels.device import DeviceArray as Array
+from medkernels.device.structs import xyz
 from medkernels.registration.backend import EXCLUDED, FIXED_POINT_ONE, MAPPING, MASK_THRESHOLD, SamplerKernels, Sampling
 from medkernels.registration.cuda.backend import TALLY_DEFINES, THREADS, WARP, CudaKernels, blocks
 
@@ -32,12 +33,22 @@ class RowKernels(CudaKernels):
     def launch_sample(self, sampling: Sampling, spline: Array, marks: Array, *more: Any, shared: int = 0) -> None:
         depth, height, width = marks.shape
         resident = self.stream.device.limits.multiprocessors * SAMPLE_BLOCKS
+        steps = blocks(width, WARP) * blocks(height, ROW_BLOCK[1]) * depth
         # Whole waves of blocks, as few as private sums allow.
-        waves = blocks(marks.size, resident * BLOCK_VOXELS // 2)
-        block_rows = ROW_BLOCK[1] * blocks(depth * height, waves * resident * ROW_BLOCK[1])
-        block_rows = min(block_rows, BLOCK_VOXELS // width)
-        grid, ms = blocks(depth * height, block_rows), marks.size / VOXELS_PER_MS
-        arguments = *_rows(sampling), block_rows, spline, marks, *more
+        block_steps = blocks(steps, resident * blocks(steps, resident * BLOCK_VOXELS // THREADS))
+        grid, ms, (rows, along_x, _, mapping) = blocks(steps, block_steps), marks.size / VOXELS_PER_MS, sampling
+        arguments = (
+            rows,
+            along_x,
+            mapping,
+            xyz(marks.shape),
+            rows.shape[2],
+            block_steps,
+            spline,
+            spline.shape[2],
+            marks,
+            *more,
+        )
         self.stream.launch_in_parts(self.module["sample"], grid, ROW_BLOCK, *arguments, ms=ms, shared=shared)
 
     def launch_carry_back(self, sampling: Sampling, marks: Array, samples: Array, add: bool, *more: Any) -> None:

@@ -8,11 +8,12 @@ PRECONDITIONER = tuple(0.45**n for n in range(6))  # smoothing the gradient move
 
 
 class Spline:
-    """Starts from `coefficients`, which it overwrites."""
+    """Starts from `coefficients`."""
 
     def __init__(self, backend: Backend, lattice: Lattice, coefficients: Array, preconditioned: bool) -> None:
         self._bands: BandKernels = backend.kernels("bands")
-        self.parameters = self.coefficients = coefficients
+        self.parameters = self.coefficients = backend.empty(lattice.shape)
+        backend.copy(self.parameters, coefficients)
         self.gradient = self.by_coefficients = self.direction = backend.empty(lattice.shape)
         self._passes = []
         spare = [backend.empty(lattice.shape) for _ in range(2 * preconditioned)]

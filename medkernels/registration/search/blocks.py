@@ -11,7 +11,7 @@ import itertools
 import numpy as np
 
 from medkernels.registration import splines
-from medkernels.registration.backend import BLOCK, Backend, BlockKernels, filtered
+from medkernels.registration.backend import BLOCK, Array, Backend, BlockKernels, filtered
 from medkernels.registration.images import Image
 from medkernels.registration.models.lattice import Lattice
 from medkernels.registration.pyramid import Layer, Level
@@ -32,10 +32,8 @@ def suits(level: Level, fixed: Image) -> bool:
     return fixed.width_mm / level.resolution_mm <= (FLAT_WIDTH if fixed.is_flat else WIDTH)
 
 
-def propose(backend: Backend, layer: Layer, moving: np.ndarray, used: np.ndarray, lattice: Lattice) -> np.ndarray:
+def propose(backend: Backend, layer: Layer, moving: np.ndarray, used: np.ndarray, lattice: Lattice) -> Array:
     """Coefficients for `lattice`. `moving` is already on the fixed `layer`'s grid, of which `used` voxels count."""
-    from scipy import ndimage
-
     kernels: BlockKernels = backend.kernels("blocks")
     fixed = backend.download(layer.values)
     steps = np.round(REACH * lattice.fixed.width_mm / layer.spacing[::-1]).astype(int)
@@ -49,17 +47,19 @@ def propose(backend: Backend, layer: Layer, moving: np.ndarray, used: np.ndarray
     blocks = costs.shape[:3]
     costs = filtered(backend, costs, [splines.convolving(n, (1, NEIGHBOUR_WEIGHT)) for n in blocks])
     priors = np.zeros((*blocks, 4), np.float32)
+    along_z, along_y, along_x = (splines.dense(splines.blurring(n, SMOOTHING), n) for n in blocks)
     for coupling in COUPLINGS:
         priors[..., 3] = coupling
         best = np.unravel_index(kernels.best_shifts(costs, reach, priors), [2 * r + 1 for r in reach])
-        shifts = np.stack(best[::-1], axis=-1) - np.array(reach[::-1], np.float32)
-        priors[..., :3] = ndimage.gaussian_filter(shifts, SMOOTHING, mode="nearest", axes=(0, 1, 2))
-    voxel = lattice.offsets_mm / layer.spacing + (np.array(layer.size) - 1) / 2
-    where = np.moveaxis((voxel[..., ::-1] + 0.5) / BLOCK - 0.5, -1, 0)
-    coefficients = np.zeros(lattice.shape, np.float32)
-    for axis, size in enumerate(layer.spacing):
-        coefficients[..., axis] = size * ndimage.map_coordinates(priors[..., axis], where, order=1, mode="nearest")
-    return coefficients
+        shifts = along_y @ (np.array(best[::-1], np.float32) @ along_x.T)
+        priors[..., :3] = (along_z @ shifts.swapaxes(1, 2)).transpose(2, 1, 3, 0) - np.array(reach[::-1])
+    priors *= (*layer.spacing, 0)
+    sides = zip(lattice.size, lattice.spacing / layer.spacing, layer.size, blocks[::-1], strict=True)
+    bands = [
+        splines.interpolating(((np.arange(nodes) - (nodes - 1) / 2) * step + voxels / 2) / BLOCK - 0.5, count)
+        for nodes, step, voxels, count in sides
+    ]
+    return filtered(backend, backend.upload(priors), bands[::-1])
 
 
 def _descriptors(kernels: BlockKernels, image: np.ndarray) -> np.ndarray:

@@ -146,14 +146,15 @@ class _Search:
         moves[:3, :3], moves[3:, 3:] = self._axes, self._axes / self._radius
         moves = moves[[0, 1, 5]] if self._flat else moves
         moves = np.concatenate([np.zeros((1, 6)), moves, -moves])
-        steps, each = np.full(len(turns), self._step_mm), np.arange(len(turns))
+        tries = self._step_mm * 0.5 ** np.arange(ROUNDS)[:, None, None] * moves
+        twists, halvings, each = rotations(tries[..., 3:]), np.zeros(len(turns), int), np.arange(len(turns))
         for _ in range(ROUNDS):
-            tried = steps[:, None, None] * moves
-            new_turns, new_places = rotations(tried[..., 3:]) @ turns[:, None], places[:, None] + tried[..., :3]
+            new_turns = (twists[halvings].reshape(len(turns), -1, 3) @ turns).reshape(len(turns), -1, 3, 3)
+            new_places = places[:, None] + tries[halvings, :, :3]
             scores = self._scores(new_turns, new_places, POINTS)
             best = scores.argmax(axis=1)
             turns, places = new_turns[each, best], new_places[each, best]
-            steps[best == 0] /= 2
+            halvings += best == 0
         return self._matrices(turns, places), scores[each, best]
 
     def _places(self, most: int) -> np.ndarray:
@@ -172,7 +173,7 @@ class _Search:
     def _scores(self, turns: np.ndarray, places: np.ndarray, count: int) -> np.ndarray:
         shape, to_index = np.broadcast_shapes(turns.shape[:-2], places.shape[:-1]), self._index_from_lps[:3]
         poses = np.zeros(shape, POSE.dtype)
-        poses["turn"][..., :3] = (to_index[:, :3] @ turns).swapaxes(-1, -2)
+        poses["turn"][..., :3] = (turns.swapaxes(-1, -2).reshape(-1, 3) @ to_index[:, :3].T).reshape(turns.shape)
         poses["place"][..., :3] = places @ to_index[:, :3].T + to_index[:, 3]
         points = self._points[:count]
         scores = self._kernels.score(points, self._moving, poses.ravel())

@@ -18,7 +18,8 @@ from medkernels.volume import Volume
 TOLERANCE_VOXELS = 1.0
 MOST_PAIRS = 5000
 MARGIN = 0.05  # of an image's length: a point further outside it is a mistake
-REACH = 0.1  # of the image's width: a pair pulls about as hard as the images in a cube of this edge can
+MOST_STRENGTH = 30.0  # points that are said to be better than that pull harder, up to this
+REACH = 0.06  # of the image's width: a pair pulls about as hard as the images in a cube of this edge can
 NEIGHBOURS, ROBUST_ROUNDS = 12, 5
 # A pair contradicts the others if it lies further from where they put it than all of this: so many tolerances plus this
 # share of its distance from them, and so many times what is usual among them.
@@ -50,9 +51,10 @@ class Pairs:
             raise InputError("there are no points to steer by")
         for role, side, image in ("fixed", fixed, pair[0]), ("moving", moving, pair[1]):
             check_inside(side, image, role)
-        tolerance = tolerance or TOLERANCE_VOXELS * max(image.voxel_mm for image in pair)
-        pairs = cls.of(fixed, moving, tolerance)
-        pairs.strengths[contradicting(fixed, moving, tolerance)] = 0
+        usual = TOLERANCE_VOXELS * max(image.voxel_mm for image in pair)
+        tolerance = tolerance or usual
+        pairs = cls.of(fixed, moving, tolerance, float(np.clip((usual / tolerance) ** 2, 1, MOST_STRENGTH)))
+        pairs.strengths[contradicting(fixed, moving, max(tolerance, usual))] = 0
         return pairs
 
     def joined(self, other: Pairs | None) -> Pairs:

@@ -12,7 +12,7 @@ class DifferenceKernels(Protocol):
 
 
 class Difference:
-    gain = 30.0  # where labels and images disagree, the labels win
+    gain = 10.0  # where labels and images disagree, the labels win
 
     def __init__(self, backend: Backend, sampler: Sampler) -> None:
         self._sampler, self._slopes = sampler, backend.empty(sampler.marks.shape)

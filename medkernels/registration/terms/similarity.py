@@ -1,5 +1,6 @@
 """The term that compares one level's images."""
 
+import operator
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
@@ -67,6 +68,7 @@ class Similarity:
             sampler = Sampler(backend, self.positions, pair, samples, forces)
             self._guides.append(Comparison(sampler, [Difference(backend, sampler)], [Difference.gain]))
         self.sampler, self._active = self._images[0].sampler, self._images[:1]
+        self._frozen: tuple[object, ...] = ()
 
     @property
     def worth(self) -> np.ndarray:
@@ -81,8 +83,20 @@ class Similarity:
         ]
         return np.array([[*costs, 1 / TALLY_ONE], [self._images[0].metrics[0].unit, *[0] * len(costs)]])
 
+    def insist(self, times: float) -> None:
+        """Weigh the guides so many times as much as usual."""
+        for guide in self._guides:
+            guide.gains[0] = times * Difference.gain
+
     def freeze(self, matrix: np.ndarray, coefficients: Array, masks: Masks | None = None) -> int:
-        """Set the affine part, and count the unmasked voxels that land in the moving image."""
+        """Set the affine part, and count the unmasked voxels that land in the moving image.
+
+        Asking again with the same arrays does nothing, so they must not have been changed.
+        """
+        asked = matrix, coefficients, *(masks or self.positions.level.masks)
+        if self._frozen and all(map(operator.is_, asked, self._frozen)):
+            return self.sampler.count
+        self._frozen = asked
         self.positions.expand(coefficients)
         self.sampler.select(matrix, masks)
         for channel in self._images[1:]:
@@ -124,6 +138,7 @@ class Similarity:
 
     def moving_image(self, matrix: np.ndarray, coefficients: Array) -> tuple[np.ndarray, np.ndarray]:
         """See `Sampler.image`. Freeze again after it."""
+        self._frozen = ()
         self.positions.expand(coefficients)
         self.sampler.select(matrix)
         return self.sampler.image()
