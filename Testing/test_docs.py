@@ -15,6 +15,16 @@ def test_the_python_example_works_as_pasted():
     assert names["picture"].any()
 
 
+def test_the_steering_examples_do_what_their_page_says():
+    names = {}
+    exec("".join(re.findall(r"```python\n(.*?)```", (ROOT / "docs" / "steering.md").read_text(), re.DOTALL)), names)
+    for name in "by_points", "by_labels", "by_two":
+        assert names["pair"].error_mm(names[name].transform) < 1
+    assert names["with_bone"].report.choices["rigid_share"] > 0.95
+    assert names["better"].report.choices["corrections"][0]["error_mm"] < 0.1
+    assert names["as_before"] is names["by_points"]
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):

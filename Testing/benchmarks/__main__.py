@@ -9,16 +9,17 @@ from medkernels.device import select_device
 
 AREAS = ["transfers", "convolution", "registration", "features", "mosaic", "commands"]
 AREAS += ["panels"] * ("SLICER" in os.environ)
+NAMED = "accuracy", "steering", "watchdog"
 
 
 def main():
     parser = argparse.ArgumentParser(prog="python -m Testing.benchmarks", description=__doc__)
     parser.add_argument(
-        "areas", nargs="*", metavar="AREA", help=f"any of {', '.join(AREAS)} (the default), accuracy and watchdog"
+        "areas", nargs="*", metavar="AREA", help=f"any of {', '.join(AREAS)} (the default), or of {', '.join(NAMED)}"
     )
     parser.add_argument("--device", choices=["cuda", "cpu"], help="by default the GPU, if there is one, and the CPU")
     arguments = parser.parse_args()
-    if unknown := set(arguments.areas) - {*AREAS, "accuracy", "watchdog"}:
+    if unknown := set(arguments.areas) - {*AREAS, *NAMED}:
         parser.error(f"there is no benchmark {unknown.pop()!r}")
     data = Path(os.environ["MEDKERNELS_DATA"]) if os.environ.get("MEDKERNELS_DATA") else None
     for kind in [arguments.device] if arguments.device else dict.fromkeys([select_device().kind, "cpu"]):

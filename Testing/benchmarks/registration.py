@@ -58,6 +58,9 @@ def measured(name, case, device, repeats, preset="default"):
 
 def on_gpu(device, case):
     yield from kernels(device, case)
+    with device.stream() as stream:
+        resident = [image.with_array(stream.upload(image.array)) for image in (case.fixed, case.moving)]
+    yield Row(f"{LARGE}, defaults", host_ms(lambda: register(*resident, device=device), 5, 2), note="resident")
     for copies in (1, 10) if device.limits.total_memory > 20e9 else (1,):
         fixed, moving = (Volume(np.tile(v.array, (copies, 1, 1)), v.spacing) for v in (case.fixed, case.moving))
         once, work = functools.partial(register, fixed, moving, device=device), f"512x512x{100 * copies}, defaults"

@@ -22,6 +22,7 @@ from medkernels.errors import DeviceError
 
 HERE = Path(__file__).parent
 FLAGS = ["-std=c++17", "-O1", "-shared", "-fPIC", "-w", "-fno-strict-aliasing", "-fwrapv", "-U_FORTIFY_SOURCE"]
+FLAGS += ["-fno-ivopts"]  # or else g++ 12 can drop a call that only writes shared memory
 # Each kernel's library keeps its symbols to itself, and finds those of fibers.cpp when it loads.
 LINKING = ["-undefined", "dynamic_lookup"] if sys.platform == "darwin" else ["-Wl,-Bsymbolic"]
 DYNAMIC_SHARED = re.compile(r"extern\s+__shared__\s+(?:__align__\(\d+\)\s+)?([\w ]+?)\s+(\w+)\s*\[\s*\]\s*;")

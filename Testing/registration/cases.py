@@ -48,6 +48,10 @@ def load(folder: Path):
     return Case(*(read(folder / f"{side}.nii.gz") for side in sides), *truth)
 
 
+def click(folder: Path):
+    return [np.loadtxt(folder / f"{side}_click.csv", delimiter=",", skiprows=1) for side in ("fixed", "moving")]
+
+
 def points_of(volume):
     return np.indices(volume.size, np.float32).T @ np.float32(volume.lps_from_index[:3, :3].T) + np.float32(
         volume.origin

@@ -57,6 +57,34 @@ def test_a_stripped_brain_keeps_its_volume_inside_a_head(data):
 
 
 @gpu
+def test_one_click_sets_the_start_between_two_abdomens(data):
+    case = cases.load(folder := data / "registration" / "abdomen_mr_ct")
+    assert case.score(register(case.fixed, case.moving, points=cases.click(folder))) > 0.6
+
+
+@gpu
+def test_guiding_by_one_of_the_hearts_labels_does_not_harm_the_others(data):
+    case = cases.load(data / "registration" / "heart_ed_es")
+    maps = case.fixed_truth, case.moving_truth
+    one, others = (
+        [each.with_array(each.array * ((each.array == 1) == is_one)) for each in maps] for is_one in (True, False)
+    )
+    plain, partly, wholly = (register(case.fixed, case.moving, guide_labels=guides) for guides in (None, one, maps))
+    rest = cases.Case(case.fixed, case.moving, *others)
+    assert rest.score(partly) > rest.score(plain) - 0.01
+    assert case.score(wholly) > 0.9
+    assert wholly.report.smallest_jacobian > 0
+
+
+@gpu
+def test_the_lungs_bones_stay_rigid(data):
+    case = cases.load(data / "registration" / "lung")
+    result = register(case.fixed, case.moving, rigid=(bones := case.moving.array > 200))
+    assert (abs(result.jacobian_determinant().array[result.warp_labels(bones).array] - 1) < 0.02).mean() > 0.95
+    assert case.score(result) < 1.5
+
+
+@gpu
 def test_the_large_ct(data):
     case = cases.large(data)
     assert case.score(register(case.fixed, case.moving)) < 0.27

@@ -154,6 +154,8 @@ def test_rigid_parts_keep_their_volume_and_shape_though_the_images_differ_in_siz
         np.linalg.norm(result.transform.map_points(p.fixed_points) - 1.08 * p.moving_points, axis=1)[far].mean() < 1.5
     )
     assert result.warnings == ()
+    beside = np.full((1, len(size)), 5.0)
+    assert Corrector(result).correct(beside, result.transform.map_points(beside + 3)).warnings == ()
 
 
 @pytest.mark.parametrize(

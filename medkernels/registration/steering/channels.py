@@ -31,6 +31,7 @@ def read_channels(channels: Sequence[Any], volumes: tuple[Volume, Volume]) -> li
                 if np.isnan(there.array).all():
                     raise InputError(f"{name} lies outside the {role} image: the two must be aligned already")
                 volume = there if role == "fixed" else volume
+            volume = main.with_array(volume.array) if role == "fixed" else volume
             sides.append(prepare(volume, None, f"channel {number} {role}"))
         pairs.append((sides[0], sides[1]))
     return pairs
