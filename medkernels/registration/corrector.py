@@ -30,7 +30,7 @@ TOLERANCE_VOXELS = 0.2  # a drag is meant exactly
 STRENGTHS = {"bspline": 40.0, "affine": 8000.0, "rigid": 8000.0}  # to overrule as much of the images as it moves
 MOST_VOXELS = 2**21  # of the finest level that is fitted again
 ITERATIONS = 20, 12  # on the level before that, and on it
-RIGID_ITERATIONS = 40
+RIGID_ITERATIONS, RIGID_STRENGTH = 40, 100.0  # of a last fit for rigid parts, in which only their pull holds the drags
 # A drag first moves a Gaussian around it, whose sigma is the most of: so many drags, cells, and of the image's width.
 DRAGS, CELLS, WIDTH = 1.5, 1.5, 0.04
 FREE, HELD = 2.0, 4.0  # sigmas: the images then have their say up to the first, and nothing moves beyond the second
@@ -183,6 +183,10 @@ def _bend(backend: Backend, stages: Stages, ending: Ending, pairs: Pairs, is_new
         window[box] = np.maximum(window[box], rim * rim * (3 - 2 * rim))
     stages.coefficients = dragged(before + window * (backend.download(stages.coefficients) - before))
     if stages.steering.parts:  # which that has bent, and which may reach far beyond the drag
+        firm = dataclasses.replace(pairs, strengths=RIGID_STRENGTH * pairs.strengths).joined(
+            ending.plan.steering.points
+        )
+        stages.steering = dataclasses.replace(stages.steering, points=firm)
         stages.refit(fits[-1], RIGID_ITERATIONS)
 
 
