@@ -1,7 +1,7 @@
-"""Before and after, the deformation, and the convergence plot."""
+"""The slice views: before, after, and the deformation."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import qt
@@ -10,7 +10,9 @@ from slicer.i18n import tr as _
 
 from medkernels.mrml import sequences
 from medkernels.mrml.images import set_window, window_of
-from medkernels.ui.overlays import color_ramp, tinted
+from medkernels.mrml.nodes import MARKUPS, MODEL, SEGMENTATION, find_helper
+from medkernels.mrml.transforms import Replaced
+from medkernels.ui.overlays import add_legend, color_ramp, remove_legend, tinted
 from medkernels.ui.views import PLOT, Layout
 
 VIEWS = Layout(
@@ -27,30 +29,33 @@ JACOBIAN_COLORS = ((0.1, 0.3, 1.0, 1.0), (0.4, 0.4, 0.4, 1.0), (1.0, 0.15, 0.1, 
 UNCERTAINTY_COLORS = ((1.0, 1.0, 0.2, 0.0), (1.0, 0.6, 0.1, 0.7), (1.0, 0.0, 0.0, 1.0))
 GRID_COLOR = (1.0, 0.9, 0.4)
 GRID_CELLS, GRID_AFTER_MS = 20, 50
-GRID = "MedKernels.Grid"
+GRID, ASIDE = "MedKernels.Grid", "MedKernels.Aside"
+JACOBIAN, LIKELY_ERROR = "NonRigidMIReg Jacobian", "NonRigidMIReg likely error"
+RESULT_VIEWS = ("After", "Deformation")
 
 
 def showPair(
-    fixed: Any, moving: Any, warped: Any, jacobian: Any, uncertainty: Any, transform: Any, fit: bool
+    fixed: Any, moving: Any, warped: Any, jacobian: Any, uncertainty: Any, transform: Any, initial: Any, fit: bool
 ) -> Iterator[None]:
     """In short steps. Any of the nodes may be None."""
-    magenta = color_ramp("NonRigidMIReg fixed colours", (BLACK, FIXED_COLOR))
-    green = color_ramp("NonRigidMIReg moving colours", (BLACK, MOVING_COLOR))
+    (magenta, green), replaced = _overlayColors(), Replaced.by(transform, initial)
     redAndBlue = color_ramp("NonRigidMIReg Jacobian colours", JACOBIAN_COLORS)
     yield
-    fixedTwin = tinted("NonRigidMIReg fixed", fixed, magenta)
-    movingTwin = tinted("NonRigidMIReg moving", moving, green, ignoring=(transform,))
+    fixedTwin = tinted("NonRigidMIReg fixed", fixed, magenta, ignoring=replaced.fixed)
+    movingTwin = tinted("NonRigidMIReg moving", moving, green, ignoring=replaced.moving)
     yield
     warpedTwin = tinted("NonRigidMIReg warped", warped, green, window_also_from=moving)
-    jacobianTwin = tinted("NonRigidMIReg Jacobian", jacobian, redAndBlue)
+    jacobianTwin = tinted(JACOBIAN, jacobian, redAndBlue)
     doubt = uncertainty and color_ramp("NonRigidMIReg likely error colours", UNCERTAINTY_COLORS)
-    uncertaintyTwin = tinted("NonRigidMIReg likely error", uncertainty, doubt)
+    uncertaintyTwin = tinted(LIKELY_ERROR, uncertainty, doubt)
     yield
     VIEWS.set_layers("Before", fixedTwin, movingTwin)
     VIEWS.set_layers("After", warpedTwin and fixedTwin, warpedTwin)
     VIEWS.set_layers("Deformation", warped, uncertaintyTwin or jacobianTwin, 0.55)
     VIEWS.follow("Before", fixed, fit)
     yield
+    add_legend(jacobianTwin, _("Jacobian"), "%.1f")
+    add_legend(uncertaintyTwin, _("Likely error, mm"), "%.2g")
     _showGrid(transform, fixed)
 
 
@@ -66,9 +71,52 @@ def showSequence(inputSequence: Any, transforms: Any, warped: Any, fit: bool) ->
         set_window(after, window_of(before))
     VIEWS.set_layers("Before", before)
     VIEWS.set_layers("After", after)
-    VIEWS.set_layers("Deformation", after)
+    _showPlainly(after)
     VIEWS.follow("Before", before, fit)
     _showGrid(transform, before)
+
+
+def showTemplate(volumes: list[Any], template: Any, transforms: dict[Any, Any], fit: bool) -> None:
+    """The first two volumes over each other, the template, and how the first volume is bent onto it."""
+    first, second = [*volumes, None, None][:2]
+    twins = [
+        tinted(f"NonRigidMIReg {side}", node, color, ignoring=(*transforms.values(),))
+        for side, node, color in zip(("fixed", "moving"), (first, second), _overlayColors(), strict=True)
+    ]
+    VIEWS.set_layers("Before", *twins)
+    VIEWS.set_layers("After", template)
+    _showPlainly(template)
+    VIEWS.follow("After" if template else "Before", template or first, fit)
+    _showGrid(transforms.get(first), template)
+
+
+def _showPlainly(volume: Any) -> None:
+    """In the Deformation view, with no map over it."""
+    VIEWS.set_layers("Deformation", volume)
+    for key in (JACOBIAN, LIKELY_ERROR):
+        remove_legend(find_helper(key))
+
+
+def _overlayColors() -> tuple[str, str]:
+    magenta = color_ramp("NonRigidMIReg fixed colours", (BLACK, FIXED_COLOR))
+    return magenta, color_ramp("NonRigidMIReg moving colours", (BLACK, MOVING_COLOR))
+
+
+def keepAside(nodes: Iterable[Any] = ()) -> None:
+    """Keep these out of the views of the result, where they would show unmoved, and let all others back in.
+
+    One whose views the user has chosen is left alone.
+    """
+    drawn = (node for node in nodes if node and any(map(node.IsA, (MARKUPS, SEGMENTATION, MODEL))))
+    wanted = {node.GetDisplayNode() for node in drawn} if VIEWS.is_shown else set()
+    for display in slicer.util.getNodesByClass("vtkMRMLDisplayNode"):
+        if display not in wanted and display.GetAttribute(ASIDE):
+            display.RemoveAttribute(ASIDE)
+            display.RemoveAllViewNodeIDs()
+        elif display in wanted and not display.GetNumberOfViewNodeIDs():
+            views, results = slicer.util.getNodesByClass("vtkMRMLAbstractViewNode"), [*map(VIEWS.view, RESULT_VIEWS)]
+            display.SetAttribute(ASIDE, "true")
+            display.SetViewNodeIDs([view.GetID() for view in views if view not in results])
 
 
 def hideGrid() -> None:

@@ -8,20 +8,29 @@ import slicer
 
 from medkernels.mrml.geometry import FLIP, moved
 from medkernels.mrml.images import add_volume
-from medkernels.mrml.nodes import add_node
+from medkernels.mrml.nodes import POINT_LIST, SEGMENTATION, add_node
+from medkernels.mrml.segments import Part, write_segments
 from medkernels.mrml.task import Task
 from medkernels.progress import Progress
+from medkernels.volume import Volume
 
 SHOWN_POINTS = 24
+# Of the phantom's labels.
+SEGMENTS = {2: ("Skull", (0.95, 0.84, 0.57)), 5: ("White matter", (0.44, 0.72, 0.82))}
 
 
-class Example(NamedTuple):
-    """Two volume nodes, and two point lists whose points truly match."""
-
+class _Nodes(NamedTuple):
     fixed: Any
     moving: Any
     fixedPoints: Any
     movingPoints: Any
+
+
+class Example(_Nodes):
+    """Unpacks to two volume nodes, and two point lists whose points truly match. Each volume has a segmentation too."""
+
+    fixedSegments: Any
+    movingSegments: Any
 
 
 class ExampleTask(Task):
@@ -46,11 +55,28 @@ class ExampleTask(Task):
         fixedPoints = addPoints("Fixed points", self._pair.fixed_points[::every])
         yield
         self.result = Example(fixed, moving, fixedPoints, addPoints("Moving points", self._pair.moving_points[::every]))
+        yield
+        self.result.fixedSegments = _addSegments("Fixed segments", self._pair.fixed_labels, fixed)
+        yield
+        self.result.movingSegments = _addSegments("Moving segments", self._pair.moving_labels, moving)
+
+
+def _addSegments(name: str, labels: Volume, like: Any) -> Any:
+    """A hidden segmentation."""
+    node, segments = add_node(SEGMENTATION, name), {}
+    for value, (tissue, color) in SEGMENTS.items():
+        segment = segments[Part(f"Segment_{value}", tissue, 0, value)] = slicer.vtkSegment()
+        segment.SetName(tissue)
+        segment.SetColor(color)
+    write_segments(node, like, {0: labels.with_array(labels.array * np.isin(labels.array, [*SEGMENTS]))}, segments)
+    node.CreateDefaultDisplayNodes()
+    node.SetDisplayVisibility(False)
+    return node
 
 
 def addPoints(name: str, lpsPoints: np.ndarray) -> Any:
     """A hidden, locked point list."""
-    node = add_node("vtkMRMLMarkupsFiducialNode", name)
+    node = add_node(POINT_LIST, name)
     node.SetDisplayVisibility(False)
     node.SetLocked(True)
     slicer.util.updateMarkupsControlPointsFromArray(node, moved(FLIP, lpsPoints))

@@ -45,6 +45,7 @@ def optionRows() -> dict[str, Row]:
         "local_contrast": Row(_("Local contrast:")),
         "denoise": Row(_("Denoise:")),
         "window_radius": Row(_("Correlation radius:")),
+        "point_tolerance": Row(_("Landmark tolerance:"), start=2),
         "interpolation": Row(
             _("Interpolation:"), {"linear": _("Linear"), "cubic": _("Cubic"), "nearest": _("Nearest")}
         ),
@@ -53,8 +54,9 @@ def optionRows() -> dict[str, Row]:
 
 def describe(record: Record) -> str:
     """The report in a few short lines."""
-    values = {**record.report, "seconds": record.seconds, "device": record.device}
-    if frames := record.report.get("frames"):
+    report = record.report
+    values = {**report, "seconds": record.seconds, "device": record.device}
+    if frames := report.get("frames"):
         values |= {
             "count": len(frames),
             "smallest_jacobian": min(each["smallest_jacobian"] for each in frames.values()),
@@ -63,13 +65,28 @@ def describe(record: Record) -> str:
             _("Registered {count} frames in {seconds:.1f} s on {device}."),
             _("Smallest Jacobian: {smallest_jacobian:.2f}"),
         ]
-    else:
+    elif "stabilized" in report:
         lines = [
-            _("Done in {seconds:.1f} s on {device}."),
+            _("Stabilized {stabilized} frames in {seconds:.1f} s on {device}."),
+            _("Largest mean motion: {largest_displacement_mm:.1f} mm"),
+        ]
+    elif "images" in report:
+        lines = [_("Averaged {images} volumes in {seconds:.1f} s on {device}.")]
+    else:
+        corrected = _("Corrected in {seconds:.2f} s on {device}.")
+        lines = [
+            corrected if "corrections" in report.get("choices", ()) else _("Done in {seconds:.1f} s on {device}."),
             _("Similarity: {metric_before:.3f} to {metric_after:.3f}"),
             _("Largest displacement: {largest_displacement_mm:.1f} mm"),
             _("Largest non-rigid part: {largest_deformation_mm:.1f} mm"),
             _("Smallest Jacobian: {smallest_jacobian:.2f}"),
             _("Overlap: {overlap:.0%}"),
         ]
+        if pose := report.get("rigid"):
+            values |= {key: ", ".join(f"{value:z.1f}" for value in numbers) for key, numbers in pose.items()}
+            lines[3:5] = _("Rotation about L, P, S: {angles_degrees} degrees"), _("Shift along L, P, S: {shifts_mm} mm")
+        if "landmarks" in report:
+            lines.append(_("Landmark error: {landmarks[before][mean_mm]:.2f} to {landmarks[after][mean_mm]:.2f} mm"))
+        if "labels" in report:
+            lines.append(_("Mean Dice: {labels[before][mean_dice]:.3f} to {labels[after][mean_dice]:.3f}"))
     return "\n".join(lines).format(**values)

@@ -1,7 +1,5 @@
 """Checks NonRigidMIReg in the real application, on a pair whose deformation is known."""
 
-from typing import Any
-
 import numpy as np
 import slicer
 from slicer.util import arrayFromMarkupsControlPoints, arrayFromVolume
@@ -11,40 +9,14 @@ from medkernels.mrml.geometry import FLIP
 from medkernels.mrml.images import write_volume
 from medkernels.mrml.nodes import LABEL_MAP, SEGMENTATION, SEQUENCE, TRANSFORM, add_node
 from medkernels.mrml.snapshots import Snapshot
-from medkernels.ui import selftest
+from medkernels.mrml.tables import read_column
 from medkernels.ui.views import PLOT
-from NonRigidMIRegLib.example import ExampleTask
-
-SMALL = (64, 64, 44)
-# Under a voxel of the small pair, and a third of its error at the start.
-GOOD_MM = 2.5
+from NonRigidMIRegLib.selftest_base import GOOD_MM, SMALL
+from NonRigidMIRegLib.selftest_live import CorrectionTests
+from NonRigidMIRegLib.selftest_sections import SectionTests
 
 
-class NonRigidMIRegTest(selftest.PanelTest):
-    outputView = ("After", "Foreground")
-
-    def chooseInputs(self) -> None:
-        self.example = ExampleTask(size=SMALL, same_contrast=False).run()
-        self.ui.fixedSelector.setCurrentNode(self.example.fixed)
-        self.ui.movingSelector.setCurrentNode(self.example.moving)
-        self.ui.fixedPointsSelector.setCurrentNode(self.example.fixedPoints)
-        self.ui.movingPointsSelector.setCurrentNode(self.example.movingPoints)
-        self.panel.optionsForm.editors["iterations"].value = 20
-
-    def chooseSettingsThatWarn(self) -> None:
-        self.panel.optionsForm.edit("grid_voxels", 9.0)
-        self.panel.optionsForm.edit("grid_spacing", 30.0)
-
-    def inputNode(self) -> Any:
-        return self.ui.movingSelector.currentNode()
-
-    def outputNode(self) -> Any:
-        return self.ui.warpedSelector.currentNode()
-
-    def errorMm(self, transform: Any) -> float:
-        node = self.panel.parameterNode
-        return float(self.logic.landmarkErrors(node.fixedPoints, node.movingPoints, transform).mean())
-
+class NonRigidMIRegTest(CorrectionTests, SectionTests):
     def test_applyAlignsTheExampleAndShowsIt(self) -> None:
         self.press(self.ui.exampleButton)
         before = arrayFromVolume(self.inputNode()).copy()
@@ -63,13 +35,17 @@ class NonRigidMIRegTest(selftest.PanelTest):
         if self.hasWindow:
             self.assertTrue(node.outputTransform.GetNthDisplayNode(1).GetVisibility2D())
             chart = self.panel.views.view(PLOT).GetPlotChartNode()
-            self.assertGreater(chart.GetPlotSeriesNode().GetTableNode().GetNumberOfRows(), 20)
+            curve = np.array(read_column(chart.GetPlotSeriesNode().GetTableNode(), "B-spline"))
+            self.assertGreater(curve[-1], max(95, 2 * curve[np.isfinite(curve)][0]))
+            self.assertIn(chart.GetTitle(), self.ui.statusLabel.text)
+            self.assertLegend("Jacobian")
 
     def test_theLikelyErrorIsShownOverTheResult(self) -> None:
         self.chooseInputs()
         uncertainty = self.ui.uncertaintySelector.addNode()
         self.press(self.ui.applyButton)
         self.assertShown("Deformation", uncertainty, "Foreground")
+        self.assertLegend("Likely error, mm")
         error = self.errorMm(self.panel.parameterNode.outputTransform)
         self.assertAlmostEqual(np.log(np.median(arrayFromVolume(uncertainty)) / error), 0, delta=np.log(4))
 

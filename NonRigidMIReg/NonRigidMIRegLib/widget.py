@@ -1,89 +1,150 @@
 """The panel of NonRigidMIReg."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from types import MappingProxyType
 from typing import Any
 
 import slicer
 from slicer.i18n import tr as _
 
-from medkernels.errors import InputError
-from medkernels.mrml.nodes import scalar_volumes
+from medkernels.mrml.nodes import SCALAR_VOLUME, scalar_volumes
 from medkernels.mrml.records import Record
 from medkernels.mrml.task import Task
-from medkernels.mrml.transforms import landmark_errors
 from medkernels.registration import PRESETS, Iteration, RegistrationParameters
-from medkernels.ui.connectors import Choice, Segment
+from medkernels.ui.connectors import Choice, NodePairs, Segment, Ticked
 from medkernels.ui.options import OptionsForm, show_rows
 from medkernels.ui.panel import Panel
 from medkernels.ui.results import ResultFields
 from medkernels.ui.status import sentence
-from medkernels.ui.views import PLOT, show_in_standard_views
-from NonRigidMIRegLib import convergence, display
+from medkernels.ui.views import PLOT
+from NonRigidMIRegLib import display, plots
+from NonRigidMIRegLib.carrying import Carried, CarryTask
+from NonRigidMIRegLib.checking import CheckSection
+from NonRigidMIRegLib.inputs import liesUnder
 from NonRigidMIRegLib.labels import describe, optionRows
+from NonRigidMIRegLib.landmarks import Landmarks, styleNew
+from NonRigidMIRegLib.live import LiveCorrection
 from NonRigidMIRegLib.logic import NonRigidMIRegLogic
-from NonRigidMIRegLib.sequence import SequenceOutputs, SequenceTask
-from NonRigidMIRegLib.task import RegistrationTask, liesUnder
+from NonRigidMIRegLib.modes import Mode, PairMode, SequenceMode, StabilizeMode, TemplateMode, outside
 
-PAIR_OUTPUTS = {"transform": "outputTransform", "warped": "warpedVolume", "jacobian": "jacobianVolume"}
-EXTRA_OUTPUTS = {
-    "inverse": "inverseTransform",
-    "displacement": "displacementVolume",
-    "uncertainty": "uncertaintyVolume",
-}
-SEQUENCE_OUTPUTS = {"transforms": "transformSequence", "warped": "warpedSequence"}
+MODES = {"pair": PairMode, "sequence": SequenceMode, "stabilize": StabilizeMode, "template": TemplateMode}
+OF_THE_PAIR = (*PairMode.outputs.values(), "warpedLabelMap", "corrections")
+ON_THE_MOVING_VOLUME = "movingPoints", "movingLandmarks", "movingMask", "movingGuide", "movingCheckLabels", "rigidParts"
+# What was chosen for other volumes means nothing for the example's.
+OPTIONAL_INPUTS = (
+    *("fixedMask", "movingMask", "initialTransform", "movingLabelMap", "fixedLandmarks", "movingLandmarks"),
+    *("fixedGuide", "movingGuide", "rigidParts"),
+)
 
 
 class NonRigidMIRegWidget(Panel):
     logicClass = NonRigidMIRegLogic
     views = display.VIEWS
     outputsOf = MappingProxyType(
-        {
-            "fixedVolume": (*PAIR_OUTPUTS.values(), "warpedLabelMap"),
-            "movingVolume": (*PAIR_OUTPUTS.values(), "warpedLabelMap"),
-            "inputSequence": (*SEQUENCE_OUTPUTS.values(),),
-        }
+        {"fixedVolume": OF_THE_PAIR, "movingVolume": OF_THE_PAIR, "inputSequence": (*StabilizeMode.outputs.values(),)}
     )
     isWatched = True
 
     def setupControls(self) -> dict[str, Any]:
         ui = self.ui
-        self._plotted = 0
-        self._watchedPoints = slicer.util.VTKObservationMixin()
+        self._plotted, self._isOpen = 0, False
+        self._modes = {key: kind(self) for key, kind in MODES.items()}
+        self.correction, self.checks = LiveCorrection(self), CheckSection(self)
+        self.steering = Landmarks(
+            self, ("fixedLandmarks", "movingLandmarks"), ui.steeringErrorLabel, ui.steeringTable, ""
+        )
+        for placer in (ui.fixedPlaceWidget, ui.movingPlaceWidget):
+            placer.buttonsVisible, placer.placeMultipleMarkups = False, placer.ForcePlaceSingleMarkup
+            placer.placeButton().show()
+            placer.setMRMLScene(slicer.mrmlScene)
+        ui.fixedLandmarksSelector.connect("nodeAddedByUser(vtkMRMLNode*)", lambda node: styleNew(node, isFixed=True))
+        ui.movingLandmarksSelector.connect("nodeAddedByUser(vtkMRMLNode*)", lambda node: styleNew(node, isFixed=False))
+        ui.carryButton.connect("clicked()", lambda: self.startBeside(self._carryTask, self._showCarried))
+        ui.carriedLabel.visible = False
+        modes = {
+            "pair": _("Two volumes"),
+            "sequence": _("A 4D sequence"),
+            "stabilize": _("A series to stabilize"),
+            "template": _("Volumes to a template"),
+        }
+        directions = {"forward": _("From moving to fixed"), "back": _("From fixed to moving")}
         layouts = ui.inputsSection.layout(), ui.optionsGroup.layout()
         return {
             "options": OptionsForm(
                 RegistrationParameters, *layouts, optionRows(), main=("preset",), presets=[*PRESETS]
             ),
-            "mode": Choice(ui.modeComboBox, {"pair": _("Two volumes"), "sequence": _("A 4D sequence")}),
+            "mode": Choice(ui.modeComboBox, modes),
             "fixedMaskSegmentId": Segment(ui.fixedSegmentComboBox, ui.fixedMaskSelector, _("All segments")),
             "movingMaskSegmentId": Segment(ui.movingSegmentComboBox, ui.movingMaskSelector, _("All segments")),
+            "rigidSegmentId": Segment(ui.rigidSegmentComboBox, ui.rigidSelector, _("All segments")),
+            "channels": NodePairs(ui.channelsBox, SCALAR_VOLUME, (_("(Fixed)"), _("(Moving)"))),
+            "carriedNodes": Ticked(ui.carriedSelector),
+            "carryDirection": Choice(ui.directionComboBox, directions),
+            "templateInputs": Ticked(ui.templateInputsSelector),
         }
 
     def cleanup(self) -> None:
-        self._watchedPoints.removeObservers()
+        self._closeSections()
+        self.correction.runner.close()
+        self.checks.runner.close()
         super().cleanup()
 
+    def enter(self) -> None:
+        self._isOpen = True
+        super().enter()
+
+    def exit(self) -> None:
+        self._isOpen = False
+        self.correction.end()
+        display.keepAside()
+
+    def onSceneClosing(self, *unused: Any) -> None:
+        self._closeSections()
+        super().onSceneClosing()
+
     @property
-    def isSequence(self) -> bool:
-        return self.parameterNode.mode == "sequence"
+    def mode(self) -> Mode:
+        return self._modes.get(self.parameterNode.mode, self._modes["pair"])
+
+    @property
+    def isPair(self) -> bool:
+        return isinstance(self.mode, PairMode)
+
+    @property
+    def hasResult(self) -> bool:
+        """Whether there is a transform between two volumes."""
+        node = self.parameterNode
+        return all((node.fixedVolume, node.movingVolume, node.outputTransform))
+
+    @property
+    def isSettled(self) -> bool:
+        """Whether neither Apply nor a correction is at work."""
+        return self.runner.task is None and not self.correction.isBusy
+
+    def pairOutputs(self) -> dict[str, Any]:
+        """The nodes that are chosen for the outputs of two volumes."""
+        nodes = self.nodesIn({**PairMode.outputs, **PairMode.extras, "labels": "warpedLabelMap"})
+        return {name: node for name, node in nodes.items() if node is not None}
 
     def updateControls(self) -> None:
         ui, node = self.ui, self.parameterNode
-        show_rows(self.isSequence, ui.sequenceSelector, ui.fixedFrameSpinBox)
-        show_rows(self.isSequence, ui.transformSequenceSelector, ui.warpedSequenceSelector)
-        show_rows(not self.isSequence, ui.fixedSelector, ui.movingSelector, ui.transformSelector, ui.warpedSelector)
-        show_rows(not self.isSequence, ui.movingMaskRow, ui.initialSelector, ui.movingLabelsSelector)
-        show_rows(not self.isSequence, ui.jacobianSelector, ui.inverseSelector, ui.displacementSelector)
-        show_rows(not self.isSequence, ui.uncertaintySelector)
-        show_rows(not self.isSequence and node.movingLabelMap is not None, ui.warpedLabelsSelector)
-        ui.landmarksSection.visible = not self.isSequence
-        ui.fixedFrameSpinBox.minimum = 0
-        self._watchedPoints.removeObservers()
-        for points in {node.fixedPoints, node.movingPoints} - {None}:
-            for event in (points.PointModifiedEvent, points.PointRemovedEvent, points.TransformModifiedEvent):
-                self._watchedPoints.addObserver(points, event, self._updateLandmarkError)
-        self._updateLandmarkError()
+        for name in {name for mode in MODES.values() for name in mode.rows}:
+            show_rows(name in self.mode.rows, getattr(ui, name))
+        show_rows(self.isPair and node.movingLabelMap is not None, ui.warpedLabelsSelector)
+        ui.fixedFrameSpinBox.minimum, ui.roundsSpinBox.minimum = 0, 2
+        self.optionsForm.set_defaults(self.mode.defaults(self.optionsForm.options.get("preset")))
+        for placer, points in (
+            (ui.fixedPlaceWidget, node.fixedLandmarks),
+            (ui.movingPlaceWidget, node.movingLandmarks),
+        ):
+            if placer.currentNode() is not points:
+                placer.setCurrentNode(points)
+        for section in (self.correction, self.checks, self.steering):
+            section.update()
+        self._keepAside()
+        ui.steerSection.enabled = self.runner.task is None
+        ui.pictureButton.enabled = self.hasResult and self.isSettled
+        ui.carryButton.enabled = self.hasResult and self.isSettled and any(node.carriedNodes)
 
     def chooseInputs(self) -> None:
         node, volumes = self.parameterNode, scalar_volumes()
@@ -91,74 +152,56 @@ class NonRigidMIRegWidget(Panel):
             node.fixedVolume, node.movingVolume = volumes[:2]
 
     def missingInput(self) -> str:
-        node = self.parameterNode
-        if self.isSequence:
-            return "" if node.inputSequence else _("Choose the sequence.")
-        if node.fixedVolume is None or node.movingVolume is None:
-            return _("Choose the fixed and the moving volume, or load the example.")
-        return _("Choose two different volumes.") if node.fixedVolume is node.movingVolume else ""
+        return self.mode.missingInput()
+
+    def apply(self) -> None:
+        self.correction.drop()
+        super().apply()
 
     def makeTask(self) -> Task:
-        node = self.parameterNode
-        common = {
-            "fixedMask": node.fixedMask,
-            "fixedSegment": self.connectors["fixedMaskSegmentId"].read(),
-            "device": node.device,
-            **self.optionsForm.options,
-        }
-        if self.isSequence:
-            return SequenceTask(node.inputSequence, node.fixedFrame, outputs=self.nodesIn(SEQUENCE_OUTPUTS), **common)
-        outputs = self.nodesIn(PAIR_OUTPUTS) | {name: out for name, out in self.nodesIn(EXTRA_OUTPUTS).items() if out}
-        if node.movingLabelMap is not None:
-            outputs["labels"] = node.warpedLabelMap
-        return RegistrationTask(
-            node.fixedVolume,
-            node.movingVolume,
-            outputs=outputs,
-            movingMask=node.movingMask,
-            movingSegment=self.connectors["movingMaskSegmentId"].read(),
-            initialTransform=node.initialTransform,
-            movingLabels=node.movingLabelMap,
-            **common,
-        )
+        return self.mode.makeTask(device=self.parameterNode.device, **self.optionsForm.options)
 
     def start(self, *arguments: Any, **options: Any) -> None:
         super().start(*arguments, **options)
         if self.runner.task is not None:
             display.hideGrid()
 
+    def startBeside(self, makeTask: Callable[[], Task], onDone: Callable[[Any], None]) -> None:
+        """Run a task that leaves the result as it is, and then show that result's report again."""
+
+        def done(result: Any) -> None:
+            onDone(result)
+            self.results.forget()
+
+        self.correction.end()
+        self.whenInstalled(lambda: self.start(makeTask, done))
+
     def onTaskEnded(self) -> None:
         display.revealGridSoon()
         super().onTaskEnded()
+        self.correction.onApplied()
 
     def onProgress(self, fraction: float, message: str) -> None:
         super().onProgress(fraction, message)
         history = getattr(self.runner.task, "history", ())
         if self.isWorthWatching and len(history) not in (0, self._plotted):
-            self._plot(tuple(history))
+            self._plot(tuple(history), {})
 
     def takeResult(self, result: Any) -> None:
-        node = self.parameterNode
-        if isinstance(result, SequenceOutputs):
-            self.keepNodes(SEQUENCE_OUTPUTS, result)
-        else:
-            self.keepNodes(PAIR_OUTPUTS, result)
-            node.warpedLabelMap = result.labels
-            show_in_standard_views(node.warpedVolume)
+        self.mode.takeResult(result)
 
     def resultFields(self) -> ResultFields:
-        if self.isSequence:
-            return ResultFields((*SEQUENCE_OUTPUTS.values(),))
-        return ResultFields(
-            ("warpedVolume", "outputTransform", "jacobianVolume", "warpedLabelMap"), (*EXTRA_OUTPUTS.values(),)
-        )
+        return self.mode.resultFields()
 
     def describe(self, record: Record) -> str:
         return describe(record)
 
+    def canKeepResult(self) -> bool:
+        return self.isSettled
+
     def keepResult(self) -> None:
         node = self.parameterNode
-        transform = None if self.isSequence else node.outputTransform
+        transform = node.outputTransform if self.isPair else None
         super().keepResult()
         if transform is not None and liesUnder(node.movingVolume, (transform,)):
             text = _('The moving volume lies under the kept "{name}". Take it out, or Apply will start from there.')
@@ -166,45 +209,59 @@ class NonRigidMIRegWidget(Panel):
 
     def useExample(self, example: Any) -> None:
         node = self.parameterNode
-        node.mode = "pair"
+        node.mode, node.channels, node.carriedNodes = "pair", [], []
         node.fixedVolume, node.movingVolume, node.fixedPoints, node.movingPoints = example
-        for field in ("fixedMask", "movingMask", "initialTransform", "movingLabelMap"):
+        node.fixedCheckLabels, node.movingCheckLabels = example.fixedSegments, example.movingSegments
+        for field in OPTIONAL_INPUTS:
             node.setValue(field, None)
-        self.ui.landmarksSection.collapsed = False
 
     def showInViews(self, fit: bool) -> Iterator[None]:
-        node = self.parameterNode
-        if self.isSequence:
-            display.showSequence(node.inputSequence, node.transformSequence, node.warpedSequence, fit)
-        else:
-            volumes = node.fixedVolume, node.movingVolume, node.warpedVolume, node.jacobianVolume
-            yield from display.showPair(*volumes, node.uncertaintyVolume, node.outputTransform, fit)
+        yield from self.mode.showInViews(fit) or ()
         yield
-        record = self.results.record
-        self._plot([Iteration(**step) for step in record.report.get("history", ())] if record else [])
+        self.plotResult()
+        self._keepAside()
+        self.steering.watcher.poke()
+        self.checks.landmarks.watcher.poke()
 
-    def onSceneClosing(self, *unused: Any) -> None:
-        self._watchedPoints.removeObservers()
-        super().onSceneClosing()
+    def plotResult(self) -> None:
+        """Plot what the result's record holds."""
+        if self.parameterNode is None:
+            return
+        report, table = self.results.record.report if self.results.record else {}, self.parameterNode.motionTable
+        if "stabilized" in report and table is not None and self.views.is_shown:
+            plots.plotMotion(table, self.views.view(PLOT))
+        else:
+            self._plot([Iteration(**step) for step in report.get("history", ())], report)
 
-    def _plot(self, history: Sequence[Iteration]) -> None:
+    def _plot(self, history: Sequence[Iteration], report: dict[str, Any]) -> None:
         if self.views.is_shown:
             self._plotted = len(history)
-            convergence.plot(history, self.views.view(PLOT))
+            plots.plotProgress(history, report, self.views.view(PLOT))
 
-    def _updateLandmarkError(self, *unused: Any) -> None:
+    def _closeSections(self) -> None:
+        for section in (self.correction, self.checks, self.steering):
+            section.close()
+        display.keepAside()
+        self.ui.carriedLabel.visible = False
+
+    def _keepAside(self) -> None:
+        node, drawn = self.parameterNode, []
+        if node is not None and self._isOpen and self.isPair and self.hasResult:
+            drawn = [
+                *map(node.getValue, ON_THE_MOVING_VOLUME),
+                *(node.carriedNodes if node.carryDirection != "back" else ()),
+            ]
+        display.keepAside(each for each in drawn if not liesUnder(each, (node.outputTransform,)))
+
+    def _carryTask(self) -> Task:
         node = self.parameterNode
-        if node is None or node.fixedPoints is None or node.movingPoints is None:
-            self.ui.landmarkErrorLabel.text = _("Choose two point lists that mark the same places in the same order.")
-            return
-        stages = {_("Before"): None} | ({_("After"): node.outputTransform} if node.outputTransform else {})
-        lines = []
-        try:
-            for stage, transform in stages.items():
-                replaced = (node.outputTransform, node.initialTransform)
-                errors = landmark_errors(node.fixedPoints, node.movingPoints, transform, replaced)
-                line = _("{stage}: mean {mean:.2f} mm, largest {largest:.2f} mm")
-                lines.append(line.format(stage=stage, mean=errors.mean(), largest=errors.max()))
-        except InputError as error:
-            lines = [sentence(str(error))]
-        self.ui.landmarkErrorLabel.text = "\n".join(lines)
+        isBack = node.carryDirection == "back"
+        like = node.movingVolume if isBack else node.fixedVolume
+        return CarryTask(
+            [*filter(None, node.carriedNodes)], node.outputTransform, like, inverse=isBack, **outside(node)
+        )
+
+    def _showCarried(self, carried: Carried) -> None:
+        made = _("Made {names}.").format(names=", ".join(f'"{node.GetName()}"' for node in carried.nodes))
+        warnings = (_("Warning: {text}").format(text=sentence(text)) for text in carried.warnings)
+        self.ui.carriedLabel.text, self.ui.carriedLabel.visible = "\n".join([*warnings, made]), True

@@ -12,7 +12,13 @@ from Testing.benchmarks.timing import Row
 from Testing.registration import cases
 from Testing.slicer.application import MODULES, ROOT, run_in_slicer
 
-JOBS = {"UncertaintyNC": "Filter", "NonRigidMIReg": "Register", "FetoMosaic": "Mosaic", "live": "Live mosaic"}
+JOBS = {
+    "UncertaintyNC": "Filter",
+    "NonRigidMIReg": "Register",
+    "correction": "Register",
+    "FetoMosaic": "Mosaic",
+    "live": "Live mosaic",
+}
 
 
 def run(device, data):

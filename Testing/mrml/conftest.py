@@ -1,11 +1,13 @@
 """These tests run on the real MRML of the slicer-core package, without Qt or an application."""
 
 import importlib.util
+import sys
 from pathlib import Path
 
 import pytest
 
 ROOT = Path(__file__).parents[2]
+sys.path += [str(ROOT / module) for module in ("UncertaintyNC", "NonRigidMIReg", "FetoMosaic")]
 
 
 class WithoutMrml(pytest.Module):
@@ -23,6 +25,4 @@ def scene(monkeypatch):
 
     fresh = slicer.vtkMRMLScene()
     monkeypatch.setattr(slicer, "mrmlScene", fresh, raising=False)
-    for module in ("UncertaintyNC", "NonRigidMIReg", "FetoMosaic"):
-        monkeypatch.syspath_prepend(ROOT / module)
     return fresh

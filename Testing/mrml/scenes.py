@@ -72,3 +72,27 @@ def sequence_node(nodes, values=None):
     for number, node in enumerate(nodes):
         sequence.SetDataNodeAtValue(node, values[number] if values else str(number))
     return sequence
+
+
+def shift(*offset):
+    matrix = np.eye(4)
+    matrix[:3, 3] = offset
+    return matrix
+
+
+def point_list(points, class_name="vtkMRMLMarkupsFiducialNode"):
+    node = slicer.mrmlScene.AddNewNodeByClass(class_name, "Points")
+    for point in points:
+        node.AddControlPoint([float(value) for value in point])
+    return node
+
+
+def segmentation(regions, ras_from_ijk=None):
+    """From a mask for each name. Those that overlap get layers of their own."""
+    node = slicer.mrmlScene.AddNewNodeByClass("vtkMRMLSegmentationNode", "Segments")
+    for name, region in regions.items():
+        labels = volume_node(region.astype(np.uint8), ras_from_ijk, "vtkMRMLLabelMapVolumeNode")
+        image = slicer.vtkSlicerSegmentationsModuleLogic.CreateOrientedImageDataFromVolumeNode(labels)
+        node.AddSegmentFromBinaryLabelmapRepresentation(image, name)
+    node.GetSegmentation().CollapseBinaryLabelmaps(False)
+    return node

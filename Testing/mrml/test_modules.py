@@ -1,4 +1,4 @@
-"""What each module's `process` runs, from nodes to nodes."""
+"""What the `process` of the filter and of the mosaic runs, from nodes to nodes."""
 
 import csv
 import json
@@ -104,65 +104,6 @@ def test_the_preview_region_holds_the_slice_in_view(axis):
     expected = [slice(0, 14), slice(0, 12), slice(0, 8)]
     expected[axis] = slice(3, 6)
     assert region == tuple(expected[::-1])
-
-
-@pytest.fixture
-def pair():
-    from NonRigidMIRegLib.example import ExampleTask
-
-    return ExampleTask(size=(40, 40, 28)).run()
-
-
-def test_the_warped_volume_is_the_moving_one_under_the_transform(pair, cpu):
-    from NonRigidMIRegLib.task import RegistrationTask
-
-    from medkernels.mrml.snapshots import Snapshot
-    from medkernels.mrml.transforms import landmark_errors
-
-    result = RegistrationTask(pair.fixed, pair.moving, preset="fast", device=cpu).run()
-    before, after = (landmark_errors(*pair[2:], transform).mean() for transform in (None, result.transform))
-    assert after < before / 2
-    pair.moving.SetAndObserveTransformNodeID(result.transform.GetID())
-    shown = Snapshot.of(pair.moving, "moving").on_grid(Snapshot.of(pair.fixed, "fixed").in_world()).array
-    inside = np.isfinite(shown)
-    assert inside.mean() > 0.7
-    np.testing.assert_allclose(arrayFromVolume(result.warped)[inside], shown[inside], atol=1)
-
-
-def test_a_fixed_volume_under_the_output_transform_is_refused(pair):
-    from NonRigidMIRegLib.task import RegistrationTask
-
-    transform = scenes.linear_node(np.eye(4))
-    pair.fixed.SetAndObserveTransformNodeID(transform.GetID())
-    with pytest.raises(InputError, match="fixed volume lies under"):
-        RegistrationTask(pair.fixed, pair.moving, outputs={"transform": transform})
-
-
-@pytest.mark.parametrize("side", ["fixed", "moving"])
-def test_each_mask_reaches_the_engine(pair, side, cpu):
-    from NonRigidMIRegLib.task import RegistrationTask
-
-    empty = scenes.volume_node(np.zeros((2, 2, 2), np.uint8), None, "vtkMRMLLabelMapVolumeNode")
-    with pytest.raises(InputError, match=f"{side}.mask"):
-        RegistrationTask(pair.fixed, pair.moving, device=cpu, **{f"{side}Mask": empty}).run()
-
-
-def test_a_single_slice_is_registered_in_its_own_plane(cpu):
-    from NonRigidMIRegLib.task import RegistrationTask
-
-    from medkernels.registration.phantom import make_pair
-
-    flat = make_pair((96, 96))
-    in_plane = np.eye(4)
-    in_plane[np.ix_((0, 1, 3), (0, 1, 3))] = flat.fixed.lps_from_index
-    turn = scenes.placement(4, (1, 1, 1))
-    fixed = scenes.volume_node(flat.fixed.array[None], turn @ in_plane)
-    in_plane[np.ix_((0, 1, 3), (0, 1, 3))] = flat.moving.lps_from_index
-    moving = scenes.volume_node(flat.moving.array[None], turn @ in_plane)
-    result = RegistrationTask(fixed, moving, device=cpu).run()
-    source, target = (p @ turn[:3, :2].T + turn[:3, 3] for p in (flat.fixed_points, flat.moving_points))
-    errors = np.linalg.norm(scenes.through(result.transform.GetTransformFromParent(), source) - target, axis=1)
-    assert errors.mean() < flat.error_mm() / 2
 
 
 @pytest.fixture

@@ -1,13 +1,14 @@
 import numpy as np
 import pytest
 import SimpleITK as sitk
-import slicer
 
 from medkernels import InputError, Volume
-from medkernels.mrml.transforms import InitialTransform, landmark_errors, write_transform
+from medkernels.mrml.points import landmark_errors
+from medkernels.mrml.transforms import InitialTransform, read_transform, write_transform
 from medkernels.progress import silent
 from medkernels.registration import Transform
 from Testing.mrml import scenes
+from Testing.mrml.scenes import point_list
 
 FLIP = np.array([-1.0, -1.0, 1.0])
 TOLERANCE_MM = 1e-3
@@ -44,6 +45,7 @@ def test_points_move_alike_in_the_engine_in_simpleitk_and_in_mrml(seed, bends, s
     for each in (node, saved_and_reopened(node, tmp_path / "t.h5", scene)):
         found = scenes.through(each.GetTransformFromParent(), points * FLIP) * FLIP
         np.testing.assert_allclose(found, expected, rtol=0, atol=TOLERANCE_MM)
+        np.testing.assert_allclose(read_transform(each).map_points(points), expected, rtol=0, atol=TOLERANCE_MM)
     for itk in (transform.to_sitk(), sitk.ReadTransform(tmp_path / "t.h5")):
         np.testing.assert_allclose(scenes.through(itk, points), expected, rtol=0, atol=TOLERANCE_MM)
 
@@ -55,6 +57,8 @@ def test_the_inverse_undoes_the_transform_also_after_saving(scene, tmp_path):
     for each in (node, saved_and_reopened(node, tmp_path / "t.h5", scene)):
         found = scenes.through(each.GetTransformFromParent(), transform.map_points(points) * FLIP) * FLIP
         np.testing.assert_allclose(found, points, rtol=0, atol=0.01)
+        with pytest.raises(InputError, match="neither linear nor a result"):
+            read_transform(each)
 
 
 def test_a_transform_of_the_plane_keeps_z(scene):
@@ -80,13 +84,6 @@ def test_a_bending_initial_transform_holds_over_the_whole_fixed_image():
     points = scenes.centres(fixed.shape, fixed.lps_from_index)
     expected = scenes.through(node.GetTransformFromParent(), points * FLIP) * FLIP
     np.testing.assert_allclose(scenes.through(InitialTransform(node).over(fixed, silent), points), expected, atol=0.02)
-
-
-def point_list(points):
-    node = slicer.mrmlScene.AddNewNodeByClass("vtkMRMLMarkupsFiducialNode")
-    for point in points:
-        node.AddControlPoint(point)
-    return node
 
 
 def test_landmark_errors_are_distances_and_never_count_the_transform_twice():

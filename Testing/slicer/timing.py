@@ -8,6 +8,8 @@ import numpy as np
 import qt
 import slicer
 
+from medkernels.ui import rehearsal
+
 PRESSES = 5
 LIVE_SECONDS, LIVE_RATES = 10, {"cpu": 25, "cuda": 60}
 
@@ -69,6 +71,50 @@ def time_apply(panel):
     report("of that, beyond the work", np.median(unseen - alone), "s")
 
 
+def time_correction(panel):
+    """Drags of 8 mm in the After view, each added to those before, and then taken back."""
+
+    def is_idle():
+        return panel.correction.runner.is_idle and not panel.correction.watcher.is_due
+
+    def until_drawn(action):
+        """The seconds until the nodes were written and until the view had drawn them, and the longest stall."""
+        image, times = warped.GetImageData(), {}
+
+        def note(what):
+            if warped.GetImageData() is not image:
+                times.setdefault(what, time.perf_counter() - start)
+
+        subjects = {"written": (warped, warped.ImageDataModifiedEvent), "drawn": (window, "EndEvent")}
+        tags = [(of, of.AddObserver(event, lambda *_, what=what: note(what))) for what, (of, event) in subjects.items()]
+        start = time.perf_counter()
+        stall = watch(action, lambda: "drawn" in times or panel.status.kind == "error", 0)[1]
+        for subject, tag in tags:
+            subject.RemoveObserver(tag)
+        watch(lambda: None, is_idle)
+        return times["written"], times["drawn"], stall
+
+    def drag(number):
+        angle, (width, height, _) = 2 * np.pi * number / (1 + PRESSES), view.GetDimensions()
+        step = np.array([np.cos(angle), np.sin(angle)])
+        start = np.array([width, height]) / 2 + 0.15 * height * step
+        end = start + 8 * height / view.GetFieldOfView()[1] * step[::-1]
+        start, end = (point.astype(int).tolist() for point in (start, end))
+        slicer.util.clickAndDrag(widget, "None", start, start, 1)
+        return until_drawn(lambda: slicer.util.clickAndDrag(widget, "Left", start, end, 1))
+
+    watch(panel.ui.applyButton.click, lambda: panel.runner.is_idle)
+    view, warped = panel.views.view("After"), panel.parameterNode.warpedVolume
+    widget = slicer.app.layoutManager().viewWidget(view)
+    window = widget.sliceView().renderWindow()
+    report("Correct, until ready", watch(panel.ui.correctButton.click, is_idle)[0], "s")
+    written, drawn, stalls = np.transpose([drag(number) for number in range(1 + PRESSES)][1:])
+    report("a correction, until written", np.median(written), "s")
+    report("a correction, until drawn", np.median(drawn), "s")
+    report("longest stall in a correction", stalls.max(), "ms")
+    report("Undo, until drawn", np.median([until_drawn(panel.ui.undoButton.click)[1] for _ in range(PRESSES)]), "s")
+
+
 def time_gradient(panel):
     def once():
         start = time.perf_counter()
@@ -112,9 +158,9 @@ def time_live(panel, folder):
 
 def main(job, device, folder):
     slicer.util.mainWindow().resize(1500, 950)
-    for name in {"UncertaintyNC": ["image"], "NonRigidMIReg": ["fixed", "moving"]}.get(job, []):
+    module = {"live": "FetoMosaic", "correction": "NonRigidMIReg"}.get(job, job)
+    for name in {"UncertaintyNC": ["image"], "NonRigidMIReg": ["fixed", "moving"]}.get(module, []):
         slicer.util.loadVolume(str(folder / f"{name}.nrrd"))
-    module = "FetoMosaic" if job == "live" else job
     slicer.util.selectModule(module)
     panel = slicer.util.getModuleWidget(module)
     panel.logic.installPackages()
@@ -124,8 +170,11 @@ def main(job, device, folder):
     if job == "FetoMosaic":
         panel.parameterNode.source, panel.parameterNode.folderPath = "folder", str(folder / "frames")
     pause(2)
+    watch(lambda: None, rehearsal.is_idle)
     if job == "live":
         time_live(panel, folder / "frames")
+    elif job == "correction":
+        time_correction(panel)
     else:
         time_apply(panel)
     if job == "UncertaintyNC":

@@ -8,7 +8,7 @@ import vtk
 from vtk.util.numpy_support import numpy_to_vtk, vtk_to_numpy
 
 from medkernels.mrml.geometry import ras_from_ijk
-from medkernels.mrml.nodes import SCALAR_VOLUME, add_node
+from medkernels.mrml.nodes import SCALAR_VOLUME, VECTOR_VOLUME, add_node
 from medkernels.volume import Volume
 
 # Enough voxels to fix a percentile, and few enough to sort in a millisecond.
@@ -67,6 +67,14 @@ def add_volume(name: str, volume: Volume, window: tuple[float, float] | None = N
     node = add_node(SCALAR_VOLUME, name)
     write_volume(node, volume, window or sample_window(volume.array))
     return node
+
+
+def copy_look(node: Any, model: Any) -> None:
+    """Give a volume node the colour table of another, and what its components mean."""
+    if node.IsA(VECTOR_VOLUME):
+        node.SetVoxelVectorType(model.GetVoxelVectorType())
+    if node.GetDisplayNode() and model.GetDisplayNode() and (table := model.GetDisplayNode().GetColorNodeID()):
+        node.GetDisplayNode().SetAndObserveColorNodeID(table)
 
 
 def flip_vectors(vectors: Volume) -> Volume:

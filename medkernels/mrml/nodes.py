@@ -18,6 +18,9 @@ TRANSFORM = "vtkMRMLTransformNode"
 SEQUENCE = "vtkMRMLSequenceNode"
 TABLE = "vtkMRMLTableNode"
 MODEL = "vtkMRMLModelNode"
+MARKUPS = "vtkMRMLMarkupsNode"
+POINT_LIST = "vtkMRMLMarkupsFiducialNode"
+ROI = "vtkMRMLMarkupsROINode"
 HELPER = "MedKernels.Helper"
 
 _helper_ids: dict[str, str] = {}
@@ -29,6 +32,15 @@ def require(node: Any, role: str, *classes: str) -> None:
         raise InputError(f"choose the {role}")
     if not (isinstance(node, slicer.vtkMRMLNode) and any(node.IsA(name) for name in classes)):
         raise InputError(f"the {role} must be a {' or '.join(classes)}, not a {type(node).__name__}")
+
+
+def require_pair(nodes: Any, role: str) -> tuple[Any, Any]:
+    """Refuse anything but two different things, the fixed and the moving one."""
+    if not isinstance(nodes, tuple | list) or len(nodes) != 2:
+        raise InputError(f"the {role} must be a pair of nodes: (fixed, moving)")
+    if nodes[0] is nodes[1] is not None:
+        raise InputError(f"the fixed and the moving {role} are the same node")
+    return nodes[0], nodes[1]
 
 
 class Outputs:
@@ -47,7 +59,6 @@ class Outputs:
         self._stem = stem
         self._started = time.perf_counter()
         self._record: records.Record | None = None
-        taken = list(inputs)
         for name, node in self.nodes.items():
             if not isinstance(name, str) or name not in kinds:
                 raise InputError(f"there is no output {name!r}; the outputs are {', '.join(kinds)}")
@@ -58,7 +69,13 @@ class Outputs:
             # To MRML, label maps and vector volumes are kinds of scalar volume.
             if class_name == SCALAR_VOLUME and node.GetClassName() != class_name:
                 raise InputError(f"the {name} output must be a {class_name}, not a {node.GetClassName()}")
-            if node in taken:
+        self.refuse(inputs)
+
+    def refuse(self, inputs: Iterable[Any]) -> None:
+        """Refuse to overwrite any of `inputs`, or to write one node twice."""
+        taken = list(inputs)
+        for name, node in self.nodes.items():
+            if node is not None and node in taken:
                 raise InputError(f'"{node.GetName()}" cannot be the {name} output: it is an input or another output')
             taken.append(node)
 
@@ -66,8 +83,8 @@ class Outputs:
         return name in self.nodes
 
     def describe(self, **fields: Any) -> None:
-        """Say what is about to be written, with the fields of a `Record` but its seconds."""
-        self._record = records.Record(seconds=time.perf_counter() - self._started, **fields)
+        """Say what is about to be written, with the fields of a `Record`. Its seconds may be left out."""
+        self._record = records.Record(**{"seconds": time.perf_counter() - self._started, **fields})
 
     def node(self, name: str) -> Any:
         """The node to write, which gets the record. It is added to the scene now if the caller gave none."""
@@ -89,6 +106,11 @@ class Outputs:
         """Give a node the record."""
         assert self._record is not None, "`describe` comes before any output is written"
         node.SetAttribute(records.ATTRIBUTE, self._record.text)
+
+
+def plain_class(volume: Any) -> str:
+    """The class of node for a resampled copy of a volume node."""
+    return next((name for name in (LABEL_MAP, VECTOR_VOLUME) if volume.IsA(name)), SCALAR_VOLUME)
 
 
 def was_made_as_output(node: Any) -> bool:

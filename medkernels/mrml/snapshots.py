@@ -36,17 +36,19 @@ class Snapshot:
     is_labels: bool = False
 
     @classmethod
-    def of(cls, node: Any, role: str, *, ignoring: tuple[Any, ...] = (), placed_as: Any = None) -> Snapshot:
-        """The scalar image of a volume node, under the transforms above it, or above `placed_as`.
+    def of(
+        cls, node: Any, role: str, *, ignoring: tuple[Any, ...] = (), placed_as: Any = None, vectors: bool = False
+    ) -> Snapshot:
+        """The image of a volume node, under the transforms above it, or above `placed_as`.
 
-        Transforms from the first in `ignoring` upwards are left out.
+        Transforms from the first in `ignoring` upwards are left out. Only with `vectors` may it have components.
         """
         require(node, role, "vtkMRMLVolumeNode")
         name = f'the {role} "{node.GetName()}"'
         image = node.GetImageData()
         if not has_voxels(image):
             raise InputError(f"{name} holds no image")
-        if (components := image.GetNumberOfScalarComponents()) != 1:
+        if (components := image.GetNumberOfScalarComponents()) != 1 and not vectors:
             raise InputError(f"{name} has {components} components a voxel: convert it with Vector to Scalar Volume")
         transform = geometry.world_from_local(placed_as or node, ignoring)
         return cls.of_image(name, image, node.GetIJKToRASMatrix, transform, node.IsA("vtkMRMLLabelMapVolumeNode"))
@@ -61,11 +63,15 @@ class Snapshot:
         """The image where the views show it. It is resampled only if it is sheared or bent."""
         return self._unchanged() or self.on_grid(self._enclosing_grid(), progress)
 
+    def grid(self) -> Volume:
+        """Where `in_world` would lie, without the work. Its voxels mean nothing."""
+        return self._unchanged() or self._enclosing_grid()
+
     def on_grid(self, grid: Volume, progress: Progress = silent, outside: float | None = None) -> Volume:
         """The image at the voxels of `grid`. Beyond it, labels are 0 and other images `outside`, by default NaN."""
-        unchanged = self._unchanged()
+        unchanged, components = self._unchanged(), self.array.shape[3:]
         if unchanged is not None and unchanged.same_grid(grid):
-            return grid.with_array(self.array)
+            return grid.with_array(self.array, is_vector=bool(components))
         ijk_from_grid = vtk.vtkGeneralTransform()
         ijk_from_grid.PostMultiply()
         ijk_from_grid.Concatenate(geometry.ras_from_ijk(grid).ravel())
@@ -83,9 +89,9 @@ class Snapshot:
             reslice.SetInterpolationModeToLinear()
             reslice.SetOutputScalarType(vtk.VTK_FLOAT)
             reslice.SetBackgroundLevel(np.nan if outside is None else outside)
-        result = np.empty(grid.shape, self.array.dtype if self.is_labels else np.float32)
+        result = np.empty(grid.shape + components, self.array.dtype if self.is_labels else np.float32)
         _fill_in_pieces(result, reslice, lambda done: progress(done, f"Resampling {self.name}"))
-        return grid.with_array(result)
+        return grid.with_array(result, is_vector=bool(components))
 
     def _unchanged(self) -> Volume | None:
         matrix = geometry.linear_part(self.world_from_local)
@@ -102,7 +108,7 @@ class Snapshot:
 
     def _enclosing_grid(self) -> Volume:
         """A rectangular grid round the image that keeps its rows and slices, as far as they stay straight."""
-        ticks = [np.linspace(0, max(n - 1, 1e-3), BOX_SAMPLES) for n in self.array.shape[::-1]]
+        ticks = [np.linspace(0, max(n - 1, 1e-3), BOX_SAMPLES) for n in self.array.shape[2::-1]]
         ijk = np.stack(np.meshgrid(*ticks), axis=-1).reshape(-1, 3)
         local = geometry.moved(self.local_from_ijk, ijk)
         world = np.array([self.world_from_local.TransformPoint(point) for point in local.tolist()])
@@ -111,7 +117,7 @@ class Snapshot:
         steps = directions * np.diag(triangle)
         indices = world @ np.linalg.pinv(steps).T
         size = np.ceil(np.ptp(indices, axis=0) - 0.01) + 1
-        if not size.prod() <= MAX_GROWTH * self.array.size:
+        if not size.prod() <= MAX_GROWTH * np.prod(self.array.shape[:3]):
             raise InputError(f"{self.name} is too distorted by the transform above it: harden that transform first")
         ras_from_ijk = geometry.translation(steps @ indices.min(axis=0))
         ras_from_ijk[:3, :3] = steps
@@ -119,7 +125,7 @@ class Snapshot:
 
 
 def _fill_in_pieces(result: np.ndarray, reslice: Any, report: Any) -> None:
-    slices, height, width = result.shape
+    slices, height, width = result.shape[:3]
     rows = 4
     for k in range(slices):
         j = 0

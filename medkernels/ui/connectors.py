@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
+import qt
+import slicer
 from slicer.parameterNodeWrapper import GuiConnector
 
 
@@ -84,3 +86,52 @@ class Segment(Connector):
         self._widget.clear()
         self._widget.addItems([self._all_label, *(segmentation.GetSegment(i).GetName() for i in self._ids[1:])])
         self._widget.currentIndex = self._ids.index(value) if value in self._ids else 0
+
+
+class Ticked(Connector):
+    """A combo box in which any number of nodes are ticked."""
+
+    def __init__(self, combo_box: Any) -> None:
+        super().__init__(combo_box)
+        combo_box.connect("checkedNodesChanged()", self.changed)
+
+    def read(self) -> list[Any]:
+        return list(self._widget.checkedNodes())
+
+    def write(self, value: Any) -> None:
+        for node in set(self.read()) ^ set(value) - {None}:
+            self._widget.setCheckState(node, qt.Qt.Checked if node in list(value) else qt.Qt.Unchecked)
+
+
+class NodePairs(Connector):
+    """Rows of two selectors in `widget`, with always one empty row to fill. It stores their nodes row by row."""
+
+    def __init__(self, widget: Any, class_name: str, empty_labels: tuple[str, str]) -> None:
+        super().__init__(widget)
+        self._class_name, self._empty_labels = class_name, empty_labels
+        self._grid = qt.QGridLayout(widget)
+        self._grid.setContentsMargins(0, 0, 0, 0)
+        self.selectors: list[Any] = []
+
+    def read(self) -> list[Any]:
+        nodes = [selector.currentNode() for selector in self.selectors]
+        return [node for pair in zip(nodes[::2], nodes[1::2], strict=True) if any(pair) for node in pair]
+
+    def write(self, value: Any) -> None:
+        nodes = [*value, None, None]
+        while len(self.selectors) < len(nodes):
+            self._add_selector(*divmod(len(self.selectors), 2))
+        for index, selector in enumerate(self.selectors):
+            selector.setCurrentNode(nodes[index] if index < len(nodes) else None)
+            selector.visible = index < len(nodes)
+
+    def _add_selector(self, row: int, column: int) -> None:
+        selector = slicer.qMRMLNodeComboBox()
+        selector.nodeTypes = [self._class_name]
+        selector.noneEnabled, selector.addEnabled, selector.removeEnabled = True, False, False
+        selector.noneDisplay = self._empty_labels[column]
+        selector.setSizePolicy(qt.QSizePolicy.Ignored, qt.QSizePolicy.Fixed)
+        selector.setMRMLScene(slicer.mrmlScene)
+        selector.connect("currentNodeChanged(vtkMRMLNode*)", lambda _: self.changed())
+        self._grid.addWidget(selector, row, column)
+        self.selectors.append(selector)

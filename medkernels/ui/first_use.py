@@ -1,6 +1,5 @@
 """The line that names the device, and the prompt that installs what is missing."""
 
-import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -27,7 +26,8 @@ class DeviceLine:
     asked_for_gpu = False
     """Shared by the panels: whoever can work on the CPU is asked about the GPU's wheels only once a session."""
 
-    def __init__(self, label: Any, install_button: Any) -> None:
+    def __init__(self, label: Any, install_button: Any, on_known: Callable[[], None]) -> None:
+        self._on_known = on_known
         self._label = label
         self._install_button = install_button
         self._waiting: Callable[[], None] | None = None
@@ -53,6 +53,12 @@ class DeviceLine:
         elif action is not None:
             action()
 
+    def show_compiling(self, is_compiling: bool) -> None:
+        """Say whether kernels are being compiled in the background."""
+        if self.machine is not None and not self.machine.missing_for_cpu:
+            note = _("Compiling for this machine in the background, once.") if is_compiling else ""
+            self._label.text = "\n".join(filter(None, [self.machine.device, note]))
+
     def needed(self, *, insist: bool = False) -> list[str]:
         """The requirements to ask about now. `insist` includes those for the GPU even if they were declined."""
         assert self.machine is not None
@@ -74,6 +80,7 @@ class DeviceLine:
         self._label.text = text
         self._install_button.visible = bool(machine.missing_for_cpu or machine.missing_for_gpu)
         self.when_known(self._waiting)
+        self._on_known()
 
 
 def question(wanted: list[str]) -> str:
@@ -100,14 +107,4 @@ def _probe(choice: str) -> Machine:
     except MedKernelsError as error:
         device = error
     kind, missing = getattr(device, "kind", None), requirements.missing_for_cpu()
-    if kind == "cpu" and not missing:
-        _load_numba()
     return Machine(str(device), missing, requirements.missing_for_gpu() if choice != "cpu" and kind != "cuda" else [])
-
-
-@functools.cache
-def _load_numba() -> None:
-    """While the user chooses inputs. It takes a second, and would stall the first run just as that opens its views."""
-    import numba
-
-    numba.njit(lambda: None)()

@@ -62,6 +62,7 @@ class OptionsForm(Connector):
                 "preset": Spec(presets[0], _("A set of values for all the settings"), str, choices=tuple(presets))
             } | self._specs
         self.options: dict[str, Any] = {}
+        self._own_defaults: Mapping[str, Any] = {}
         self.editors: dict[str, Any] = {}
         self._setters: dict[str, Callable[[Any], None]] = {}
         self._showing = False
@@ -102,6 +103,12 @@ class OptionsForm(Connector):
         self._edited(name, value)
         self.show()
 
+    def set_defaults(self, defaults: Mapping[str, Any]) -> None:
+        """Say which defaults the task in hand has, in place of the preset's."""
+        if defaults != self._own_defaults:
+            self._own_defaults = defaults
+            self.show()
+
     def value(self, name: str) -> Any:
         """The value in force of one parameter."""
         return self.options.get(name, self._preset_value(name))
@@ -117,6 +124,8 @@ class OptionsForm(Connector):
         return ", ".join(filter(None, [preset, *changed])) or _("defaults")
 
     def _preset_value(self, name: str) -> Any:
+        if name in self._own_defaults:
+            return self._own_defaults[name]
         if name == "preset" or "preset" not in self.options:
             return self._specs[name].default
         return getattr(self._parameters.preset(self.options["preset"]), name)

@@ -9,7 +9,7 @@ import vtk
 from slicer.i18n import tr as _
 
 from medkernels.mrml.images import has_voxels, set_window, window_of
-from medkernels.mrml.nodes import SCALAR_VOLUME, find_helper, helper_node, remove_helper
+from medkernels.mrml.nodes import SCALAR_VOLUME, VECTOR_VOLUME, find_helper, helper_node, remove_helper
 
 RAMP_COLORS = 256
 TWIN_OF = "MedKernels.TwinOf"
@@ -30,14 +30,19 @@ def tinted(
     """A twin of `node` that follows its voxels, its place and, unless `window` is given, its window.
 
     It is None if there is nothing to show, and lies under the same transform unless that is in `ignoring`.
+    A colour volume keeps its own colours.
     """
     for reference, tag in _observers.pop(key, ()):
         if (followed := reference.Get()) is not None:
             followed.RemoveObserver(tag)
     if node is None or not has_voxels(node.GetImageData()):
+        remove_legend(find_helper(key))
         remove_helper(key)
         return None
-    twin, ignored = helper_node(SCALAR_VOLUME, key), [each.GetID() for each in ignoring if each is not None]
+    kind = VECTOR_VOLUME if node.IsA(VECTOR_VOLUME) else SCALAR_VOLUME
+    if (twin := find_helper(key)) is not None and twin.GetClassName() != kind:
+        remove_helper(key)
+    twin, ignored = helper_node(kind, key), [each.GetID() for each in ignoring if each is not None]
 
     def copy(twin: Any, node: Any) -> None:
         with slicer.util.NodeModify(twin):
@@ -51,13 +56,43 @@ def tinted(
             twin.SetAndObserveImageData(node.GetImageData())
 
     set_window(twin, window or window_of(node))
-    twin.GetDisplayNode().SetAndObserveColorNodeID(color)
+    if kind == SCALAR_VOLUME:
+        twin.GetDisplayNode().SetAndObserveColorNodeID(color)
     copy(twin, node)
     for event in (vtk.vtkCommand.ModifiedEvent, node.ImageDataModifiedEvent, node.TransformModifiedEvent):
         _follow(key, node, event, copy)
     for source in filter(None, (node, window_also_from) if window is None else ()):
         _follow(key, source, source.DisplayModifiedEvent, _window_copier(source))
     return twin
+
+
+def add_legend(twin: Any, title: str, label_format: str) -> None:
+    """Put a bar of a twin's colours in the views that show it now."""
+    logic = slicer.modules.colors.logic()
+    if twin is None:
+        return
+    if (legend := logic.GetColorLegendDisplayNode(twin)) is not None:
+        legend.Modified()
+        return
+    legend = logic.AddDefaultColorLegendDisplayNode(twin)
+    with slicer.util.NodeModify(legend):
+        legend.SetSaveWithScene(False)
+        legend.SetTitleText(title)
+        legend.SetLabelFormat(label_format)
+        legend.SetNumberOfLabels(3)
+        legend.SetSize(0.1, 0.45)
+        legend.SetPosition(0.98, 0.5)
+        for text in (legend.GetTitleTextProperty(), legend.GetLabelTextProperty()):
+            text.SetFontSize(7)
+            text.SetBackgroundColor(0, 0, 0)
+            text.SetBackgroundOpacity(0.7)
+
+
+def remove_legend(twin: Any) -> None:
+    """Slicer would leave it in a view that no longer shows the twin, which may be None."""
+    if twin is not None and (legend := slicer.modules.colors.logic().GetColorLegendDisplayNode(twin)) is not None:
+        legend.SetVisibility(False)
+        slicer.mrmlScene.RemoveNode(legend)
 
 
 def _follow(key: str, node: Any, event: int, update: Callable[[Any, Any], None]) -> None:

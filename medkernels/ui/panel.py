@@ -17,7 +17,7 @@ from slicer.util import VTKObservationMixin
 from medkernels.mrml.nodes import was_made_as_output
 from medkernels.mrml.records import Record
 from medkernels.mrml.task import Call, Task
-from medkernels.ui import drawing, packages, requirements
+from medkernels.ui import drawing, packages, rehearsal, requirements
 from medkernels.ui.connectors import Choice
 from medkernels.ui.first_use import DeviceLine
 from medkernels.ui.options import OptionsForm
@@ -94,12 +94,12 @@ class Panel(ScriptedLoadableModuleWidget, VTKObservationMixin):
         self.layout.addWidget(self.form)
         self.ui = ui = slicer.util.childWidgetVariables(self.form)
         self.form.setMRMLScene(slicer.mrmlScene)
-        for selector in slicer.util.findChildren(self.form, className="qMRMLNodeComboBox"):
+        for selector in self.form.findChildren(slicer.qMRMLNodeComboBox):
             selector.setMRMLScene(slicer.mrmlScene)
         self.logic = self.logicClass()
         self.runner = Runner()
         self.status = StatusLine(ui.statusLabel, ui.statusIconLabel, ui.progressBar)
-        self.deviceLine = DeviceLine(ui.deviceLabel, ui.installButton)
+        self.deviceLine = DeviceLine(ui.deviceLabel, ui.installButton, self._rehearse)
         self.results = Results(self.status, ui.statusRow, self.describe)
         self.parameterNode: Any = None
         self.isWorthWatching = False
@@ -108,6 +108,7 @@ class Panel(ScriptedLoadableModuleWidget, VTKObservationMixin):
         self._seen: dict[str, Any] = {}
         self._shown: dict[str, Any] = {}
         self._deviceChoice = ""
+        self._mayRehearse = False
         devices = {"auto": _("GPU if there is one"), "cuda": _("GPU (CUDA)"), "cpu": _("CPU")}
         self.connectors = {**self.setupControls(), "device": Choice(ui.deviceComboBox, devices)}
         self.optionsForm: OptionsForm = self.connectors["options"]
@@ -127,12 +128,15 @@ class Panel(ScriptedLoadableModuleWidget, VTKObservationMixin):
         self._connectParameterNode()
 
     def cleanup(self) -> None:
+        self._mayRehearse = False
+        rehearsal.stop()
         self.runner.close()
         self.deviceLine.runner.close()
         self._disconnectParameterNode()
         self.removeObservers()
 
     def enter(self) -> None:
+        self._mayRehearse = True
         if self.parameterNode is not None and self.runner.task is None:
             self.chooseInputs()
             # Segments may have been added or renamed in another module.
@@ -181,6 +185,9 @@ class Panel(ScriptedLoadableModuleWidget, VTKObservationMixin):
         except Exception as error:
             self.status.show_error(error)
             return
+        if not isinstance(task, self.logic.exampleClass):
+            rehearsal.stop()
+            self._mayRehearse = False  # the task itself compiles what this user needs
         self.runner.start(task, onDone, self.status.show_error, self.onProgress, self.onTaskEnded)
         self.status.begin()
         self.update()
@@ -305,6 +312,11 @@ class Panel(ScriptedLoadableModuleWidget, VTKObservationMixin):
         for output in itertools.chain(*(self.outputsOf.get(field, ()) for field in changed)):
             if output not in changed and was_made_as_output(now[output]):
                 self.parameterNode.setValue(output, None)
+
+    def _rehearse(self) -> None:
+        machine = self.deviceLine.machine
+        if self._mayRehearse and machine is not None and not machine.missing_for_cpu:
+            rehearsal.start(self.moduleName, self._deviceChoice, self.deviceLine.show_compiling)
 
     def _lookForDevice(self) -> None:
         self._deviceChoice = self.parameterNode.device

@@ -48,6 +48,10 @@ class Results:
             self._report(output)
         self.label.text = _('Apply replaces "{name}".').format(name=output.GetName()) if _is_result(output) else ""
 
+    def forget(self) -> None:
+        """Let the next `follow` show the report again, after other work has used the status line."""
+        self._stored = (None,)
+
     def offer(self, can_keep: bool) -> None:
         """Show the button, if there is a result."""
         self._row.visible = self.button.enabled = can_keep and bool(self.label.text)

@@ -120,6 +120,22 @@ class Runner:
             self._job.cancelled, self._job.steps = True, None
             self._job = None
 
+    def afterwards(self, call: Callable[[], None]) -> None:
+        """Call something on the worker's thread once the work so far has ended, such as to free what that used."""
+
+        def run() -> None:
+            try:
+                call()
+            finally:
+                self._calls.put(ended)
+
+        def ended() -> None:
+            self._working -= 1
+
+        self._working += 1
+        self._executor.submit(run)
+        self._timer.start(0)
+
     def close(self) -> None:
         """Cancel, and let the thread end without waiting for it."""
         self.cancel()

@@ -16,6 +16,8 @@ import qt
 import slicer
 from slicer.ScriptedLoadableModule import ScriptedLoadableModuleTest
 
+from medkernels.ui import rehearsal
+
 # A first run compiles, which takes minutes on a slow machine.
 PATIENCE_SECONDS = 900
 CANCEL_SECONDS = 1.0
@@ -149,6 +151,14 @@ class PanelTest(ScriptedLoadableModuleTest):
 
         self.waitUntilIdle()
         self.assertIn(select_device("auto").name, self.ui.deviceLabel.text)
+
+    def test_openingThePanelReadiesTheKernels(self) -> None:
+        self.needWindow()
+        self.panel.enter()
+        self.waitUntilIdle()
+        self.waitUntil(rehearsal.is_idle)
+        self.assertIsNone(rehearsal.outcomes[self.moduleName, "auto"])
+        self.assertNotIn("Compiling", self.ui.deviceLabel.text)
 
     def test_theResultReachesTheScreen(self) -> None:
         self.needWindow()

@@ -61,15 +61,18 @@ class StatusLine:
         self.show(_("Starting"))
 
     def show_error(self, error: Exception) -> None:
-        """Name the cause. An error that MedKernels did not raise on purpose also goes to the log, in full."""
-        if isinstance(error, MedKernelsError | OSError):
-            text = sentence(str(error))
-        elif isinstance(error, MemoryError):
-            text = _("There is not enough memory. Crop or shrink the input, or close other data.")
-        else:
-            logging.error("MedKernels failed", exc_info=error)
-            text = _("Unexpected error: {error}. The application log has the details.").format(error=repr(error))
-        self.show(text, "error")
+        """Name the cause."""
+        self.show(describe_error(error), "error")
+
+
+def describe_error(error: Exception) -> str:
+    """An error that MedKernels did not raise on purpose also goes to the log, in full."""
+    if isinstance(error, MedKernelsError | OSError):
+        return sentence(str(error))
+    if isinstance(error, MemoryError):
+        return _("There is not enough memory. Crop or shrink the input, or close other data.")
+    logging.error("MedKernels failed", exc_info=error)
+    return _("Unexpected error: {error}. The application log has the details.").format(error=repr(error))
 
 
 def sentence(text: str, stop: str = ".") -> str:

@@ -54,6 +54,7 @@ class Layout:
                 if self.view(key) is None:
                     self._add_view(key, label)
                     yield
+                self.view(key).SetViewGroup(self.number)  # closing a scene resets it
         if not self.is_shown:
             manager = slicer.app.layoutManager()
             if manager.layout < slicer.vtkMRMLLayoutNode.SlicerLayoutCustomView:
@@ -133,6 +134,13 @@ class Layout:
                 view.SetXYZOrigin(*leader.GetXYZOrigin())
                 view.SetFieldOfView(*(zoom * n for n in view.GetDimensions()[:2]), leader.GetFieldOfView()[2])
                 view.UpdateMatrices()
+
+    def go_to(self, ras: Any) -> None:
+        """Centre this layout's views on a point, or all slice views if it is not up."""
+        for view in (
+            map(self.view, self._slice_keys) if self.is_shown else slicer.util.getNodesByClass("vtkMRMLSliceNode")
+        ):
+            view.JumpSliceByCentering(*map(float, ras))
 
     def _view_xml(self, key: str, label: str) -> str:
         properties = {"viewlabel": escape(label), "viewcolor": HEADER_COLOR, "viewgroup": self.number}
