@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 from medkernels import DeviceError, InputError, Volume, cli
-from medkernels.cli import COMMANDS, doctor, filter, main
+from medkernels.cli import COMMANDS, doctor, filter, main, startup
 from medkernels.cli.parser import Parser
 from medkernels.device import libcuda, selection
 from medkernels.io import read_picture, write_volume
@@ -141,6 +141,20 @@ def test_a_process_imports_only_what_it_uses_and_ends_with_its_status(tmp_path, 
     environment = os.environ | {"PYTHONPATH": str(Path(__file__).parents[2])}
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, cwd=tmp_path, env=environment)
     assert (done.returncode, done.stdout.splitlines()[-1]) == (status, loaded)
+
+
+@pytest.mark.parametrize(("has_bytecode", "may_write"), [(False, False), (False, True), (True, False)])
+def test_bytecode_goes_to_the_cache_only_where_python_would_have_none(tmp_path, monkeypatch, has_bytecode, may_write):
+    (compiled := tmp_path / "__pycache__" / "numpy.pyc").parent.mkdir()
+    if has_bytecode:
+        compiled.touch()
+    python = SimpleNamespace(pycache_prefix=None, dont_write_bytecode=not may_write, meta_path=[])
+    monkeypatch.setattr(startup, "sys", python)
+    monkeypatch.setattr(np.__spec__, "cached", str(compiled))
+    monkeypatch.setenv("MEDKERNELS_CACHE", str(tmp_path))
+    startup.hasten(["apply", "in.nii"])
+    expected = (None, not may_write) if has_bytecode or may_write else (str(tmp_path / "bytecode"), False)
+    assert (python.pycache_prefix, python.dont_write_bytecode) == expected
 
 
 @pytest.mark.parametrize(

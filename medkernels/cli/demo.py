@@ -66,7 +66,9 @@ def _verdicts(pictures: dict[str, Path], device: Device, before: int) -> Generat
         console.say("Compiling the kernels, with the jobs side by side: run it again for their true speed")
         for n in range(spare := min(CpuDevice().threads - 1, len(others))):
             jobs = [(name, str(pictures[name]), device.kind) for name in others[n::spare]]
-            script = f"import sys; sys.path[:] = {sys.path!a}\nfrom {__name__} import perform\n"
+            settings = sys.path, sys.pycache_prefix, sys.dont_write_bytecode
+            script = f"import sys; sys.path, sys.pycache_prefix, sys.dont_write_bytecode = {settings!a}\n"
+            script += f"from {__name__} import perform\n"
             script += f"for job in {jobs!a}: print(job[0], perform(*job), flush=True)"
             with contextlib.suppress(OSError):
                 helpers.append(subprocess.Popen([sys.executable, "-c", script], text=True, **_PIPES))

@@ -3,10 +3,13 @@
 import contextlib
 import ctypes
 import gc
+import importlib.util
+import os
 import sys
 import threading
 import traceback
 from collections.abc import Sequence
+from pathlib import Path
 
 from medkernels.errors import DeviceError
 
@@ -29,6 +32,25 @@ def hasten(words: Sequence[str]) -> None:
                 libcuda.ask(ctypes.c_void_p, "cuDevicePrimaryCtxRetain", 0)
 
         threading.Thread(target=open_context, name="medkernels-context").start()
+    if words[1:]:
+        _keep_bytecode()
+
+
+def _keep_bytecode() -> None:
+    """Containers often hold packages without bytecode, and let Python write none beside them, which doubles every run.
+
+    It then goes where the compiled kernels go.
+    """
+    numpy = importlib.util.find_spec("numpy")
+    if sys.pycache_prefix or not (numpy and numpy.cached) or (compiled := Path(numpy.cached)).exists():
+        return
+    if sys.dont_write_bytecode or not os.access(compiled.parents[1], os.W_OK):
+        from medkernels.device import cache
+
+        with contextlib.suppress(OSError):
+            (folder := cache.folder() / "bytecode").mkdir(parents=True, exist_ok=True)
+            if os.access(folder, os.W_OK):
+                sys.pycache_prefix, sys.dont_write_bytecode = str(folder.absolute()), False
 
 
 class _NibabelWithoutDicom:
