@@ -24,6 +24,7 @@ class LiveCorrection:
         self.runner, self.watcher = Runner(), Watcher(self._advance)
         self.dragging = Dragging(self.watcher.poke)
         self._run: Any = None
+        self._volumes: Any = None
         self._resident: Resident | None = None
         self._asked = readCorrections(None)
         """What the outputs hold, or will once the runner is done."""
@@ -41,7 +42,9 @@ class LiveCorrection:
 
     def take(self, result: Any) -> None:
         """What Apply has just written, with the corrections that there are."""
-        self._run, self._asked = result._run, readCorrections(self._panel.parameterNode.corrections)
+        node = self._panel.parameterNode
+        self._run, self._asked = result._run, readCorrections(node.corrections)
+        self._volumes = node.fixedVolume, node.movingVolume
 
     def begin(self) -> None:
         """Let the user drag. A result from a saved scene is first computed again."""
@@ -84,7 +87,7 @@ class LiveCorrection:
         """Let go of the scene."""
         self.drop()
         self.watcher.close()
-        self._run = None
+        self._run = self._volumes = None
 
     def onApplied(self) -> None:
         """Apply has ended, well or not."""
@@ -95,7 +98,8 @@ class LiveCorrection:
     def update(self) -> None:
         """Follow the parameter node."""
         node = self._panel.parameterNode
-        if self._run is not None and self._run.outputs.nodes != self._panel.pairOutputs():
+        chosen = (node.fixedVolume, node.movingVolume), self._panel.pairOutputs()
+        if self._run is not None and (self._volumes, self._run.outputs.nodes) != chosen:
             self.close()
         if self._points is not None and (self._points is not node.corrections or not self._panel.isPair):
             self.drop()

@@ -106,7 +106,7 @@ def test_the_preview_region_holds_the_slice_in_view(axis):
     assert region == tuple(expected[::-1])
 
 
-@pytest.fixture
+@pytest.fixture(scope="module")
 def video():
     from medkernels.mosaic.phantom import phantom_video
 

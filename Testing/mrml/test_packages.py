@@ -1,6 +1,5 @@
 import subprocess
 import sys
-import time
 import tomllib
 from pathlib import Path
 
@@ -42,7 +41,8 @@ def pip_says(monkeypatch, tmp_path):
         def launch(command, useStartupEnvironment):
             assert "--only-binary=:all:" in command
             launcher = [sys.executable, "-c", "import subprocess, sys; exit(subprocess.call(sys.argv[1:]))"]
-            return subprocess.Popen([*launcher, *command], stdout=subprocess.PIPE, text=True, cwd=tmp_path)
+            arrange.process = subprocess.Popen([*launcher, *command], stdout=subprocess.PIPE, text=True, cwd=tmp_path)
+            return arrange.process
 
         monkeypatch.setattr(slicer.util, "launchConsoleProcess", launch)
         monkeypatch.setattr(packages, "_replaced_in_use", set())
@@ -87,8 +87,8 @@ def test_cancel_stops_pip_itself_but_lets_writing_end(pip_says, line, cancel_at,
         if message.startswith(cancel_at):
             raise Cancelled
 
-    ended = pip_says(f"import time; time.sleep(0.3); print({line!r}); time.sleep(1)")
+    ended = pip_says(f"import time; time.sleep(0.15); print({line!r}); time.sleep({20 if is_stopped else 0.4})")
     with pytest.raises(Cancelled):
         packages.install(["av>=14"], cancel)
-    time.sleep(1.5 * is_stopped)
+    pip_says.process.stdout.read()  # until pip has gone too, and not only its launcher
     assert ended.exists() != is_stopped

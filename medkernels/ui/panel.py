@@ -32,6 +32,8 @@ FORMAT_VERSION = 1
 # Opening the views takes about this long, so it is not worth it for a run that is more than half done by then.
 WATCH_AFTER_MS = 250
 
+_panels: "weakref.WeakSet[Panel]" = weakref.WeakSet()
+
 
 class Panel(ScriptedLoadableModuleWidget, VTKObservationMixin):
     """Loads `UI/<Module>.ui`, ties it to the parameter node, and runs Apply in the background.
@@ -98,6 +100,7 @@ class Panel(ScriptedLoadableModuleWidget, VTKObservationMixin):
             selector.setMRMLScene(slicer.mrmlScene)
         self.logic = self.logicClass()
         self.runner = Runner()
+        _panels.add(self)
         self.status = StatusLine(ui.statusLabel, ui.statusIconLabel, ui.progressBar)
         self.deviceLine = DeviceLine(ui.deviceLabel, ui.installButton, self._rehearse)
         self.results = Results(self.status, ui.statusRow, self.describe)
@@ -315,7 +318,8 @@ class Panel(ScriptedLoadableModuleWidget, VTKObservationMixin):
 
     def _rehearse(self) -> None:
         machine = self.deviceLine.machine
-        if self._mayRehearse and machine is not None and not machine.missing_for_cpu:
+        isBusy = any(panel.runner.task is not None for panel in _panels)  # such as a live mosaic
+        if self._mayRehearse and machine is not None and not machine.missing_for_cpu and not isBusy:
             rehearsal.start(self.moduleName, self._deviceChoice, self.deviceLine.show_compiling)
 
     def _lookForDevice(self) -> None:
