@@ -1,9 +1,13 @@
 """Nodes for the tests, built with Slicer's own helpers rather than with the code under test."""
 
+import functools
+
 import numpy as np
 import slicer
 import vtk
 from scipy.spatial.transform import Rotation
+
+from medkernels.mosaic import phantom
 
 SLOPE = np.array([2.0, -1.0, 0.5])
 
@@ -96,3 +100,9 @@ def segmentation(regions, ras_from_ijk=None):
         node.AddSegmentFromBinaryLabelmapRepresentation(image, name)
     node.GetSegmentation().CollapseBinaryLabelmaps(False)
     return node
+
+
+@functools.cache
+def placenta():
+    """For views 192 pixels wide. It is slow to make."""
+    return phantom.placenta(round(192 / phantom.VIEW_WIDTH), 0)

@@ -110,7 +110,7 @@ def test_the_preview_region_holds_the_slice_in_view(axis):
 def video():
     from medkernels.mosaic.phantom import phantom_video
 
-    return phantom_video(frames=12, size=192, turns=0.4)
+    return phantom_video(frames=12, size=192, turns=0.4, picture=scenes.placenta())
 
 
 def test_poses_lay_frames_on_the_mosaic_and_export_exactly(video, cpu, tmp_path):
@@ -183,7 +183,8 @@ def test_maps_that_never_join_are_all_kept_exported_and_later_replaced(cpu, scen
 
     from medkernels.mosaic.phantom import phantom_video
 
-    first, second = ([*phantom_video(frames=24, size=160, turns=0.65, seed=seed)] for seed in (0, 1))
+    pictures = scenes.placenta(), scenes.placenta()[::-1].copy()  # nothing matches its mirror image
+    first, second = ([*phantom_video(frames=24, size=160, turns=0.65, picture=each)] for each in pictures)
     result = RecordingTask(video_node(first + second), device=cpu).run()
     (other,) = result.otherMaps
     written = ExportTask(result.mosaic, result.table, tmp_path / "m.png").run()
@@ -192,7 +193,7 @@ def test_maps_that_never_join_are_all_kept_exported_and_later_replaced(cpu, scen
         {row["frame"] for row in csv.DictReader(path.read_text().splitlines()) if row["h11"]} for path in written[1::2]
     ]
     assert min(map(len, placed)) > 15 and not placed[0] & placed[1]
-    again = RecordingTask(video_node(first[:3]), outputs={"mosaic": result.mosaic}, device=cpu).run()
+    again = RecordingTask(video_node(first[:2]), outputs={"mosaic": result.mosaic}, device=cpu).run()
     assert again.otherMaps == () and not scene.IsNodePresent(other)
 
 

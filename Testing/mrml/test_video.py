@@ -66,7 +66,7 @@ def test_a_compressed_recording_is_read_without_being_left_decoded(cpu):
 
     from medkernels.mrml.sequences import video_sequences
 
-    frames = [*phantom_video(frames=10, size=192, turns=0.3)]
+    frames = [*phantom_video(frames=4, size=192, turns=0.1, picture=scenes.placenta())]
     sequence = scenes.sequence_node([streaming_node(frame) for frame in frames])
     plain = scenes.sequence_node([scenes.volume_node(frame[None], None, "vtkMRMLVectorVolumeNode") for frame in frames])
     assert sequence in video_sequences()
