@@ -67,6 +67,7 @@ def _filter(device: str, progress: Progress) -> None:
 def _register(device: str, progress: Progress) -> None:
     from medkernels import registration
     from medkernels.registration.phantom import make_pair
+    from medkernels.warp import Chain, warp
 
     # Like and unlike contrasts get different metrics.
     for same_contrast in (True, False):
@@ -75,6 +76,11 @@ def _register(device: str, progress: Progress) -> None:
         found.jacobian_determinant()
     with registration.Corrector(found) as corrector:
         corrector.correct(pair.fixed_points[:1], pair.moving_points[:1], progress)
+    # For carrying and checking.
+    chain = Chain.from_sitk(found.transform.to_sitk())
+    warp(pair.moving, chain, pair.fixed, "linear", None, quiet=True)
+    progress(1.0, "")
+    chain.inverse().map(pair.moving_points)
 
 
 def _mosaic(device: str, progress: Progress) -> None:
