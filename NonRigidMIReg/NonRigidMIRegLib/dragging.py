@@ -88,6 +88,11 @@ class Dragging:
             display.SetVisibility2D(True)
             display.SetSliceIntersectionThickness(2)
 
+    def drawNow(self) -> None:
+        """The After view, ahead of all else that a correction sets off."""
+        if VIEWS.is_shown:
+            _views()["After"].forceRender()
+
     def _observe(self, subject: Any, event: Any, handler: Callable[[Any], None]) -> None:
         tag = subject.AddObserver(event, lambda caller, event: handler(caller), BEFORE_SLICER)
         self._observed.append((subject, tag))

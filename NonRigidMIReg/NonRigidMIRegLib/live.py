@@ -3,7 +3,6 @@
 from typing import Any
 
 import numpy as np
-import qt
 from slicer.i18n import tr as _
 
 from medkernels.mrml.task import Call
@@ -15,6 +14,9 @@ from NonRigidMIRegLib.correcting import CorrectionTask, Resident
 from NonRigidMIRegLib.corrections import Pairs, addCorrections, readCorrections
 from NonRigidMIRegLib.dragging import Dragging
 
+# The grid and the plot wait this long after a correction, in case another follows.
+REST_MS = 300
+
 
 class LiveCorrection:
     """Runs one correction at a time. During a drag the next waits for it, and any other change overtakes it."""
@@ -22,6 +24,7 @@ class LiveCorrection:
     def __init__(self, panel: Any) -> None:
         self._panel, self._ui = panel, panel.ui
         self.runner, self.watcher = Runner(), Watcher(self._advance)
+        self._resting = Watcher(self._rest, REST_MS)
         self.dragging = Dragging(self.watcher.poke)
         self._run: Any = None
         self._volumes: Any = None
@@ -87,6 +90,8 @@ class LiveCorrection:
         """Let go of the scene."""
         self.drop()
         self.watcher.close()
+        self._resting.close()
+        display.revealGridSoon()
         self._run = self._volumes = None
 
     def onApplied(self) -> None:
@@ -118,12 +123,17 @@ class LiveCorrection:
             self._start(self._resident, pairs)
         elif not self.isBusy and not self.dragging.isHeld:
             if self._isGridHidden:
-                self._isGridHidden = False
-                display.revealGridSoon()
-                qt.QTimer.singleShot(display.GRID_AFTER_MS, self._panel.plotResult)
+                self._resting.poke()
             if self._points is None:
                 self._release()
             self._show()
+
+    def _rest(self) -> None:
+        """Draw what is slow to draw."""
+        if self._isGridHidden and not self.isBusy and not self.dragging.isHeld:
+            self._isGridHidden = False
+            display.revealGridSoon()
+            self._panel.plotResult()
 
     def _start(self, resident: Resident, pairs: Pairs) -> None:
         self._asked = pairs
@@ -134,7 +144,7 @@ class LiveCorrection:
             return
         display.hideGrid()
         self._isGridHidden = True
-        self.runner.start(task, lambda result: None, self._fail, self._onProgress, self._onEnded)
+        self.runner.start(task, lambda result: self.dragging.drawNow(), self._fail, self._onProgress, self._onEnded)
         self._panel.update()
 
     def _onProgress(self, fraction: float, message: str) -> None:

@@ -59,6 +59,7 @@ class CorrectionTests(PairTest):
         self.assertFollowed(taken, start, end)
         self.press(self.ui.undoButton)
         np.testing.assert_array_equal(arrayFromVolume(warped), first)
+        self.waitUntil(node.outputTransform.GetNthDisplayNode(1).GetVisibility)  # the grid comes back
 
     def test_correctionsSurviveLeavingApplyingAndSaving(self) -> None:
         self.beginCorrecting()
