@@ -8,11 +8,11 @@ from scipy import ndimage
 from medkernels.mosaic import backend as constants
 from medkernels.mosaic.backend import CELLS, FINE, LEVEL_STARTS, UNSEEN, Optics, level_of
 from medkernels.mosaic.devices import open_backend
-from medkernels.mosaic.homography import motion, transform
+from medkernels.mosaic.homography import motion, shape_of, transform
 from medkernels.mosaic.view.field import Field, whole_frame
 from medkernels.mosaic.view.geometry import SIDE, View, cell_centres
 from medkernels.mosaic.view.lens import Lens
-from medkernels.mosaic.view.veils import hidden_by
+from medkernels.mosaic.view.shots import hidden_by
 from medkernels.mosaic.warps import BENDS, Warp
 from Testing.mosaic.scenes import picture
 
@@ -111,7 +111,7 @@ def test_align_recovers_each_model(backend, freedoms):
     )
     probes = 0.7 * cell_centres(3)
     assert abs(transform(good.matrix, probes) - transform(truth, probes)).max() * SIDE / 2 < 0.1
-    assert np.linalg.matrix_rank(good.information) == freedoms
+    assert abs(shape_of(good.matrix)[freedoms:]).max(initial=0) < 1e-5
     correlations = [fit.tiles[:, 3].sum() / np.sqrt(fit.tiles[:, 1:3].sum(axis=0).prod()) for fit in (good, unrelated)]
     assert correlations[0] > 0.97 and correlations[1] < 0.3
 
@@ -132,7 +132,6 @@ def test_devices_align_alike(cpu, cuda):
             fits += backend.alignment.align(moved, [reference], [np.eye(3)], range(3), 8)
     np.testing.assert_allclose(fits[0].matrix, fits[1].matrix, atol=1e-4)
     np.testing.assert_allclose(fits[0].tiles, fits[1].tiles, atol=0.03)
-    np.testing.assert_allclose(fits[0].information, fits[1].information, atol=0.03 * fits[0].information.max())
 
 
 def test_match_finds_how_each_tile_departs_from_the_homography(backend):

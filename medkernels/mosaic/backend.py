@@ -66,7 +66,6 @@ class Fit:
     """The outcome of a dense alignment."""
 
     matrix: np.ndarray  # view coordinates of the frame to those of the reference
-    information: np.ndarray  # (8, 8): inverse covariance of the small motions
     tiles: np.ndarray  # (TILES * TILES, 4): share of pixels compared; sums of frame², reference² and their product
 
 

@@ -35,12 +35,12 @@ class Kernels(AlignmentKernels):
     ) -> list[Fit]:
         fits = []
         for reference, start in zip(references, starts, strict=True):
-            fit = Fit(start / start[2, 2], np.zeros((8, 8)), np.zeros((TILES * TILES, 4)))
+            fit = Fit(start / start[2, 2], np.zeros((TILES * TILES, 4)))
             moved, scale = np.zeros(8), 1.0
             for level in reversed(levels):
                 pair = level_of(pyramid, level), level_of(reference, level)
                 free, row_step = min(freedoms, 8 - 2 * level), 1 if level else 2
-                scale = refine(*pair, fit.matrix, moved, fit.information, scale, free, row_step)
+                scale = refine(*pair, fit.matrix, moved, scale, free, row_step)
             compare(*pair, fit.matrix, fit.tiles)
             fits.append(fit)
         return fits
@@ -138,14 +138,7 @@ def _compose(h: np.ndarray, step: np.ndarray) -> None:
 
 @jit
 def refine(
-    image: np.ndarray,
-    reference: np.ndarray,
-    h: np.ndarray,
-    moved: np.ndarray,
-    information: np.ndarray,
-    scale: float,
-    free: int,
-    row_step: int,
+    image: np.ndarray, reference: np.ndarray, h: np.ndarray, moved: np.ndarray, scale: float, free: int, row_step: int
 ) -> float:
     """Improve `h` on one level, adding its steps to `moved`. Takes and returns the mean absolute residual."""
     terms, system = np.empty((10, len(image)), np.float32), np.empty((8, 9))
@@ -169,9 +162,7 @@ def refine(
         precision = row_step / (PIXELS_PER_SAMPLE * scale * scale)
         for first in range(8):
             for second in range(first, 8):
-                entry = precision * system[first, second]
-                system[first, second] = system[second, first] = entry
-                information[first, second] = information[second, first] = entry
+                system[first, second] = system[second, first] = precision * system[first, second]
             system[first, first] += STIFFNESS[first]
             system[first, 8] = precision * system[first, 8] - STIFFNESS[first] * moved[first]
         _solve(system, free)

@@ -41,13 +41,13 @@ class Kernels(FrameKernels):
         (top, left), side = optics.view.padding, optics.view.side
         bottom, right = side - top - picture.shape[0], side - left - picture.shape[1]
         square = cv2.copyMakeBorder(picture, top, bottom, left, right, cv2.BORDER_REPLICATE)
-        working = cv2.resize(square, (SIDE, SIDE), interpolation=cv2.INTER_AREA).astype(np.float32)
-        inside = optics.centrality > 0
-        working[..., 3] = 1
-        working[~inside] = 0
-        cells = cv2.resize(working, (CELLS, CELLS), interpolation=cv2.INTER_AREA) * (SIDE // CELLS) ** 2
+        inside = (optics.centrality > 0).view(np.uint8)
+        working = cv2.copyTo(cv2.resize(square, (SIDE, SIDE), interpolation=cv2.INTER_AREA), inside)
+        working[..., 3] = inside
+        corners = cv2.integral(working)[:: SIDE // CELLS, :: SIDE // CELLS]
+        cells = np.diff(np.diff(corners, axis=0), axis=1).astype(np.float32)
 
-        luma = cv2.transform(working, _LUMA)
+        luma = cv2.transform(working.astype(np.float32), _LUMA)
         weight = (luma > DARKEST).astype(np.float32)
         weight.reshape(CELLS, SIDE // CELLS, CELLS, -1).swapaxes(1, 2)[hidden] = 0
         weighted = cv2.merge([np.log(luma + np.float32(LOG_OFFSET)) * weight, weight])

@@ -163,7 +163,7 @@ extern "C" __global__ void __launch_bounds__(512)
         for (int k = 0; k < 9; k++) h.m[k] = task.start[k / 3][k % 3];
     }
     __syncthreads();
-    float scale = 1, precision = 0, moved = 0, my_stiffness = 0;
+    float scale = 1, moved = 0, my_stiffness = 0;
 #pragma unroll
     for (int k = 0; k < 8; k++) my_stiffness = threadIdx.x % 8 == k ? stiffness.of[k] : my_stiffness;
 
@@ -174,7 +174,7 @@ extern "C" __global__ void __launch_bounds__(512)
                        float(OUTLIER_SCALE) * scale, sums);
             add_up(sums, totals);
             scale = fmaxf(totals[ABSOLUTE] / fmaxf(totals[COUNT], 1.f), 0.01f);
-            precision = (level ? 1 : 2) / (float(PIXELS_PER_SAMPLE) * scale * scale);
+            const float precision = (level ? 1 : 2) / (float(PIXELS_PER_SAMPLE) * scale * scale);
             if (threadIdx.x < WARP) {
                 const float size = take_step(totals, precision, min(freedoms, 8 - 2 * level), my_stiffness, moved, h);
                 if (threadIdx.x == 0) largest = size;
@@ -185,9 +185,6 @@ extern "C" __global__ void __launch_bounds__(512)
 
     Fit& fit = fits[blockIdx.x];
     if (threadIdx.x < 9) fit.matrix[threadIdx.x / 3][threadIdx.x % 3] = h.m[threadIdx.x];
-    if (threadIdx.x < 64)
-        fit.information[threadIdx.x / 8][threadIdx.x % 8] =
-            precision * entry(totals, threadIdx.x / 8, threadIdx.x % 8, min(freedoms, 8 - 2 * finest));
     compare(pyramid + level_start(finest), task.reference + level_start(finest), SIDE >> finest, h, fit);
 }
 

@@ -11,7 +11,7 @@ from medkernels.mosaic.cuda.images import LINE, module_for
 
 MAX_BATCH = 64  # alignments in one launch
 TASK = Struct("Task", reference="const float*", start=("float", 3, 3))
-FIT = Struct("Fit", matrix=("float", 3, 3), information=("float", 8, 8), tiles=("float", TILES * TILES, 4))
+FIT = Struct("Fit", matrix=("float", 3, 3), tiles=("float", TILES * TILES, 4))
 _STIFFNESS = np.array(STIFFNESS, np.float32)
 
 
@@ -21,7 +21,7 @@ class Kernels(AlignmentKernels):
         self._tasks, self._fits = stream.pinned(MAX_BATCH, TASK.dtype), stream.pinned(MAX_BATCH, FIT.dtype)
         self._tiles = stream.pinned((MAX_BATCH, TILES * TILES, 7))
         self._references, self._starts = self._tasks["reference"], self._tasks["start"]
-        self._found = self._fits["matrix"], self._fits["information"], self._fits["tiles"]
+        self._found = self._fits["matrix"], self._fits["tiles"]
 
     def align(
         self,
@@ -35,8 +35,8 @@ class Kernels(AlignmentKernels):
         arguments = pyramid, self._tasks, levels[0], levels[-1], freedoms, _STIFFNESS, self._fits
         self._stream.launch(self._kernels["align"], count, 512, *arguments)
         self._stream.synchronize()
-        matrices, informations, tiles = (field[:count].astype(float) for field in self._found)
-        return [Fit(matrices[index], informations[index], tiles[index]) for index in range(count)]
+        matrices, tiles = (field[:count].astype(float) for field in self._found)
+        return [Fit(matrices[index], tiles[index]) for index in range(count)]
 
     def match(
         self, pyramid: DeviceArray, references: Sequence[DeviceArray], matrices: Sequence[np.ndarray]

@@ -8,12 +8,11 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import sparse
-from scipy.sparse.linalg import splu
 
 from medkernels.mosaic.homography import jacobians, motion, normalised, shape_of, similarity_of, transform
 from medkernels.mosaic.map.graph import Graph
 from medkernels.mosaic.map.scope import USUAL, Scope, expectations
+from medkernels.mosaic.map.systems import solve_blocks, sums_by
 from medkernels.mosaic.view.geometry import cell_centres
 from medkernels.mosaic.warps import BENDS, MOTIONS, TERMS, Warp, bend_of, monomials
 from medkernels.progress import Progress
@@ -199,17 +198,6 @@ def _solve(parts: list[tuple[np.ndarray, ...]], springs: np.ndarray, pull: np.nd
         )
     diagonal, slope = springs[..., None] * np.eye(size), pull.copy()
     for ends, half in (a, slice(size)), (b, slice(size, None)):
-        np.add.at(diagonal, ends, normal[:, half, half])
-        np.add.at(slope, ends, slopes[:, half])
-    rows, columns = np.concatenate([np.arange(count), a, b]), np.concatenate([np.arange(count), b, a])
-    blocks, order = (
-        np.concatenate([diagonal, normal[:, :size, size:], normal[:, size:, :size]]),
-        np.lexsort((columns, rows)),
-    )
-    system = sparse.bsr_array((blocks[order], columns[order], np.searchsorted(rows[order], np.arange(count + 1))))
-    return -solve_symmetric(system.tocsr().T, slope.ravel()).reshape(count, size)
-
-
-def solve_symmetric(system: sparse.sparray, right: np.ndarray) -> np.ndarray:
-    """Solve a sparse positive definite system."""
-    return splu(system.tocsc(), "MMD_AT_PLUS_A", diag_pivot_thresh=0, options={"SymmetricMode": True}).solve(right)
+        diagonal += sums_by(ends, normal[:, half, half], count)
+        slope += sums_by(ends, slopes[:, half], count)
+    return -solve_blocks(diagonal, a, b, normal[:, :size, size:], slope)

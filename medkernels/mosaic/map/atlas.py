@@ -5,7 +5,6 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
 
 import numpy as np
-from scipy.spatial import KDTree
 
 from medkernels.device import Device
 from medkernels.mosaic.backend import Backend
@@ -18,15 +17,15 @@ from medkernels.mosaic.map.upkeep import Revision, Round, Upkeep
 from medkernels.mosaic.painting.lighting import Lighting, gain_grid
 from medkernels.mosaic.parameters import MAX_KEYFRAME_BYTES, MosaicParameters
 from medkernels.mosaic.placements import Sources
+from medkernels.mosaic.tracking.bodies import Bodies
 from medkernels.mosaic.view.shots import Shot, take_shot
-from medkernels.mosaic.view.veils import Veils
 from medkernels.mosaic.warps import Warp
 from medkernels.progress import Progress, silent
 
 TRIAL = -1  # the map of keyframes that have yet to show that they are worth a canvas
 DUPLICATE = 0.35  # of the keyframe spacing: of two keyframes of one pass that are this close, the newer stands for both
 ROUND_FRAMES = 20  # a round of upkeep is given this many frames, and two more for each keyframe
-PAUSE_SECONDS = 0.002  # between a round's steps: about one frame on a GPU
+PAUSE_SECONDS = 0.008  # between a round's steps: a few frames on a GPU
 
 
 class Atlas:
@@ -70,7 +69,7 @@ class Atlas:
         graph.links[parent, key] = link
         extend(graph, parent, key, FREEDOMS[self._parameters.model])
         if self.graph.maps[key] != TRIAL:
-            self.lighting = Lighting(self.lighting.common, self.lighting.keyframes | {key: correction})
+            self.lighting = replace(self.lighting, keyframes=self.lighting.keyframes | {key: correction})
         return key
 
     def _add(self, keyframe: Keyframe, number: int, warp: Warp) -> int:
@@ -82,20 +81,14 @@ class Atlas:
         self._stale.add(number)
         return key
 
-    def tissue(self, key: int) -> np.ndarray:
-        """The colours of a few keyframes near one, but for the newest, which an intruder may have entered unnoticed."""
-        near = [other for _, other in self.clean_neighbours(key, np.eye(3))]
-        older = [other for other in near if other < self._created - RECENT][:RECENT] or [min(near)]
-        return np.concatenate([self.graph.keyframes[other].shot.log_colours for other in older])
-
-    def veil(self, veils: Veils) -> None:
-        """Hide a colour that has just been learnt in the newest keyframes, which it may have been entering."""
-        for key in list(self.graph.keyframes)[-RECENT:]:
-            shot = (keyframe := self.graph.keyframes[key]).shot
-            if (veil := veils.over(shot.colours)) is not None:
-                self.graph.keyframes[key] = replace(
-                    keyframe, shot=take_shot(self._backend, shot.picture, shot.optics, veil)
-                )
+    def veil(self, bodies: Bodies) -> None:
+        """Hide a body that has just been found in the newest keyframes, which it may have been entering."""
+        keys = list(self.graph.keyframes)[: -2 * RECENT : -1]
+        shots = [self.graph.keyframes[key].shot for key in keys]
+        for key, shot, veil in zip(keys, shots, bodies.before(shots), strict=False):
+            if veil is not None and (shot.veil is None or (veil != shot.veil).any()):
+                shot = take_shot(self._backend, shot.picture, shot.optics, veil)
+                self.graph.keyframes[key] = replace(self.graph.keyframes[key], shot=shot)
 
     def drop(self, number: int) -> None:
         """Forget a map. Its frames count as lost."""
@@ -184,7 +177,7 @@ class Atlas:
             if key in parents and self.graph.maps[key] in revision.canvases:
                 extend(self.graph, parents[key], key, FREEDOMS[self._parameters.model])
         gains = {key: self.lighting.of(key) - self.lighting.common + revision.lighting.common for key in later}
-        self.lighting = Lighting(revision.lighting.common, gains | revision.lighting.keyframes)
+        self.lighting = replace(revision.lighting, keyframes=gains | revision.lighting.keyframes)
         for number in set(self._maps.canvases) - set(self.graph.maps.values()):
             del self._maps.canvases[number]
         self._maps.canvases.update(revision.canvases)
@@ -208,6 +201,8 @@ class Atlas:
                     self._merge(old, new, in_use)
         if len(graph.keyframes) <= self._capacity:
             return
+        from scipy.spatial import KDTree
+
         self._maps.warn(f"the limit of {self._capacity} keyframes was reached, so the mosaic is drawn from fewer views")
         keys = list(graph.maps)
         places = np.column_stack([graph.stacked(keys)[:, :2, 2], 1e6 * np.array(list(graph.maps.values()))])

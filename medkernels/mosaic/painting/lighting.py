@@ -10,14 +10,21 @@ A *correction* is a (CELLS * CELLS, 4) grid of logarithms: of the gains of red, 
 from dataclasses import dataclass, field
 
 import numpy as np
-from scipy import ndimage, sparse
 
 from medkernels.mosaic.backend import CELLS
 from medkernels.mosaic.homography import shape_of, transform
-from medkernels.mosaic.map.adjustment import solve_symmetric
 from medkernels.mosaic.map.graph import Graph
 from medkernels.mosaic.map.scope import Scope
-from medkernels.mosaic.view.shots import CELL_CENTRES, Shot, hue_change, median_colour, sample_cells
+from medkernels.mosaic.map.systems import solve_blocks
+from medkernels.mosaic.view.shots import (
+    CELL_CENTRES,
+    Shot,
+    filtered,
+    hue_change,
+    median_colour,
+    sample_cells,
+    vignette_terms,
+)
 
 MAX_LOG_GAIN = 1.4
 EXPOSURE_LEAK = 0.03  # pulls each exposure towards none, in links' worth, so that errors do not add up along a map
@@ -27,11 +34,11 @@ GOOD_VIEW = 0.12  # the least claim of a view that is neither dim nor blurred
 POOREST = -5.0  # log of a claim, with which a view fills only what no other has seen
 RASTER, RASTER_SIGMA = 500, 0.6  # cells: its reach from a map's middle, and the blur of writing and reading it
 LIGHT_SIGMA = 2.0  # cells: what changes faster than this, as at a burn, is not light
+STEEPEST = 0.5  # change of a logarithm from the middle of a view to its rim: more is the light going out
 FLICKER = 0.15  # of a logarithm of contrast or exposure, which costs a view nothing
 _MIDDLE = CELLS * (CELLS + 1) // 2
-_RADII2 = (CELL_CENTRES**2).sum(axis=1)
-_BASIS = np.stack([_RADII2, np.minimum(_RADII2, 1.2) ** 2], axis=1)
-_CENTRALITY = np.maximum(1 - _RADII2, 0.01)
+_BASIS = vignette_terms(CELL_CENTRES)
+_CENTRALITY = np.maximum(1 - _BASIS[:, 0], 0.01)
 
 
 @dataclass(frozen=True)
@@ -50,7 +57,8 @@ class Lighting:
     def matching(self, keyframe: int, matrix: np.ndarray, changes: np.ndarray, contrast: float) -> np.ndarray:
         """The correction that makes a shot as bright as its corrected keyframe, from `Shot.changes_from`."""
         own, correction = self.of(keyframe), self.common.copy()
-        there = sample_cells(own[:, 1:2], transform(matrix, CELL_CENTRES))
+        cells = (transform(matrix, CELL_CENTRES) * (CELLS / 2) + CELLS / 2).astype(int) @ [1, CELLS]
+        there = own[:, 1:2].take(cells, axis=0, mode="clip")  # beyond the keyframe there are no `changes`
         (gain,) = (1 - EXPOSURE_LEAK) * median_colour(there - changes[:, 1:2] - self.common[:, 1:2])
         correction[:, :3] += gain
         correction[:, 3] = max(own[_MIDDLE, 3] + _merit(contrast, own[_MIDDLE, 1] - correction[_MIDDLE, 1]), POOREST)
@@ -93,7 +101,8 @@ def estimate_lighting(graph: Graph, evens_out: bool) -> Lighting:
     steps = (means[:, :3] - means[:, 3:] @ falloff).mean(axis=1)
     # Light that is brighter on one side looks like an exposure that follows the camera's travel: prefer the former.
     travel = (seen * (CELL_CENTRES - points)).sum(axis=1) / counts
-    slope = np.linalg.solve(travel.T @ travel + 0.1 * np.eye(2), travel.T @ steps)
+    steady = travel.T * (abs(steps) < STEEPEST * np.hypot(*travel.T))
+    slope = np.linalg.solve(steady @ travel + 0.1 * np.eye(2), steady @ steps)
     shading = _BASIS @ falloff + (CELL_CENTRES @ slope)[:, None]
     exposures = _exposures(own, other, steps - travel @ slope, counts[:, 0] / CELLS**2, len(keys))
 
@@ -132,29 +141,30 @@ def _towards_all(places: np.ndarray, logs: np.ndarray, weights: np.ndarray) -> n
     places = (places - places.min(axis=(0, 1))).reshape(-1, 2)
     corners, width = places.astype(int), int(places[:, 0].max()) + 2
     (x, y), index = (places - corners).T, corners @ [1, width]
-    shares = np.column_stack([(1 - x) * (1 - y), x * (1 - y), (1 - x) * y, x * y]).ravel()
-    at = (index[:, None] + [0, 1, width, width + 1]).ravel()
-    reading = sparse.csr_array((shares, at, np.arange(0, len(at) + 1, 4)))
+    shares = np.array([(1 - x) * (1 - y), x * (1 - y), (1 - x) * y, x * y])
+    at = index + np.array([[0], [1], [width], [width + 1]])
+
+    def pooled(values: np.ndarray) -> np.ndarray:
+        return (np.bincount(at.ravel(), (shares * values).ravel()).take(at) * shares).sum(axis=0)
 
     def smoothed(sums: np.ndarray) -> np.ndarray:
         return sums[..., :3] / (sums[..., 3:] + 1e-9)
 
     own = np.concatenate([logs * weights, weights], axis=2)
-    together = smoothed((reading @ (reading.T @ own.reshape(-1, 4))).reshape(own.shape))
+    together = smoothed(np.column_stack([pooled(each) for each in own.reshape(-1, 4).T]).reshape(own.shape))
     # Each view is blurred as the raster blurs it, so that one which is alone stays as it is.
     left = (together - smoothed(_blurred(own, RASTER_SIGMA))) * is_known
     return smoothed(_blurred(np.concatenate([left, is_known], axis=2), LIGHT_SIGMA))
 
 
 def _blurred(grids: np.ndarray, sigma: float) -> np.ndarray:
-    blurred = ndimage.gaussian_filter(grids.reshape(len(grids), CELLS, CELLS, -1), (0, sigma, sigma, 0), truncate=3)
-    return blurred.reshape(len(grids), CELLS * CELLS, -1)
+    weights = np.exp(-0.5 * (np.subtract.outer(np.arange(CELLS), np.arange(CELLS)) / sigma) ** 2)
+    return filtered(grids.reshape(len(grids), CELLS, CELLS, -1), weights).reshape(grids.shape)
 
 
 def _exposures(own: np.ndarray, other: np.ndarray, steps: np.ndarray, weights: np.ndarray, count: int) -> np.ndarray:
     """Log exposures whose differences best match `steps`. Each pair is given in both directions."""
-    between = sparse.coo_array((weights, (own, other)), shape=(count, count))
-    between = (between + between.T) / 2
-    system = sparse.diags_array(between.sum(axis=1) + EXPOSURE_LEAK) - between
+    totals = np.bincount(own, weights, count) + np.bincount(other, weights, count)
     pull = np.bincount(own, weights * steps, count) - np.bincount(other, weights * steps, count)
-    return solve_symmetric(system, pull / 2)
+    diagonal, between = (totals + 2 * EXPOSURE_LEAK)[:, None, None], -weights[:, None, None]
+    return solve_blocks(diagonal, own, other, between, pull[:, None])[:, 0]

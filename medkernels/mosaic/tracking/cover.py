@@ -5,16 +5,16 @@ If it moves with the camera, it keeps its colours in the frame. If not, its edge
 """
 
 import numpy as np
-from scipy import ndimage
 
 from medkernels.mosaic.backend import CELLS
+from medkernels.mosaic.tracking.bodies import SPOT_CELLS
 from medkernels.mosaic.tracking.intruders import LASER_HUE, Intruder, is_recoloured
-from medkernels.mosaic.view.shots import Shot, hue_change, median_colour
-from medkernels.mosaic.view.veils import LASER_CELLS
+from medkernels.mosaic.view.shots import Shot, filtered, grown, hue_change, median_colour
 
 CALM_FRAMES = 4
 # Shares of the view that change colour: within so many frames, and from one frame to the next.
 RESTLESS, ABRUPT = 0.03, 0.3
+_BOX = (np.eye(CELLS, k=-1) + np.eye(CELLS) + np.eye(CELLS, k=1)) / 3
 _UNSEEN = Intruder(0.0, np.full((CELLS * CELLS, 3), np.nan))  # one that may be there, but has no known place
 
 
@@ -63,7 +63,7 @@ def _recoloured_share(changes: np.ndarray) -> float:
     """Of the cells compared. A blur evens out sharp vessels that cross from cell to cell; a laser spot is left out."""
     compared, grid = np.isfinite(changes[:, 0]), np.nan_to_num(changes).reshape(CELLS, CELLS, 3)
     spots = hue_change(grid) > LASER_HUE
-    if np.count_nonzero(spots) <= 2 * LASER_CELLS:  # where it is, and where it was
-        grid[ndimage.maximum_filter(spots, 3)] = 0
-    blurred = ndimage.uniform_filter(grid, (3, 3, 1), mode="constant").reshape(-1, 3)
+    if np.count_nonzero(spots) <= 2 * SPOT_CELLS:  # where it is, and where it was
+        grid[grown(spots)] = 0
+    blurred = filtered(grid, _BOX).reshape(-1, 3)
     return float(is_recoloured(blurred)[compared].mean()) if compared.any() else 1.0

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from medkernels.mosaic.backend import CELLS, TILES
+from medkernels.mosaic.tracking.bodies import SPOT_CELLS
 from medkernels.mosaic.view.shots import Shot, hue_change, is_foreign, median_colour
-from medkernels.mosaic.view.veils import LASER_CELLS
 
 # Shares of the tiles compared. Particles and the rim spoil a few in any frame; lower, and clear frames go unpainted.
 TOLERATED = 0.17
@@ -56,22 +56,13 @@ def find_intruder(shot: Shot, tiles: np.ndarray, changes: np.ndarray) -> Intrude
         return None
     # A laser spot gives way when painting, so it does not count.
     spots, own_spots = hue_change(changes) > LASER_HUE, is_foreign(shot.hues, changes, LASER_HUE)
-    if max(own_spots.sum(), (spots & ~own_spots).sum()) <= LASER_CELLS:
+    if max(own_spots.sum(), (spots & ~own_spots).sum()) <= SPOT_CELLS:
         votes[_in_tiles(spots)] = 0
         recoloured &= ~spots
     share = float(votes[unlike].sum()) / count
     if share <= TOLERATED:
         return None
     return Intruder(share, np.where(recoloured[:, None], shot.log_colours, np.nan))
-
-
-def laser_spot(shot: Shot, changes: np.ndarray) -> np.ndarray:
-    """The colours of the few cells, if any, that are lit by a coloured light. A burn is paler than what it was."""
-    if not (hue_change(changes) > LASER_HUE).any():
-        return shot.colours[:0]
-    is_purer = np.ptp(shot.colours, axis=1) > np.ptp(shot.colours - changes, axis=1)
-    spot = is_foreign(shot.hues, changes - median_colour(changes), LASER_HUE) & is_purer & (changes.max(axis=1) > 0)
-    return shot.colours[spot & (spot.sum() <= LASER_CELLS)]
 
 
 def is_recoloured(changes: np.ndarray) -> np.ndarray:

@@ -14,18 +14,17 @@ from medkernels.mosaic.map.maps import Maps, Placement, Tracker
 from medkernels.mosaic.parameters import MosaicParameters
 from medkernels.mosaic.placements import Sources
 from medkernels.mosaic.result import Status
-from medkernels.mosaic.tracking.intruders import TOLERATED, laser_spot
+from medkernels.mosaic.tracking.bodies import Bodies
+from medkernels.mosaic.tracking.intruders import TOLERATED
 from medkernels.mosaic.tracking.locator import Fix, Locator
 from medkernels.mosaic.tracking.recovery import BASELINE, Recovery
 from medkernels.mosaic.tracking.states import Lost, OnMap, OnTrial, State, Trail
 from medkernels.mosaic.view.pattern import learn_pattern, prime_pattern
 from medkernels.mosaic.view.shots import Shot, take_shot
-from medkernels.mosaic.view.veils import Veils
 from medkernels.mosaic.warps import Warp
 from medkernels.progress import Progress
 
 TRIAL_FRAMES, TRIAL_TRAVEL = 8, 0.1  # what a trial needs to become a map: frames, and view widths from its start
-LIMB_CELLS = 12  # of a thumbnail: more than a burn or a large particle covers
 LASTING = 40  # frames: a limb takes less to pass
 MOVING = 0.005  # view widths a frame; learning from a slower view would take the scene for the camera's pattern
 
@@ -36,7 +35,7 @@ class KeyframeTracker(Tracker):
         self._atlas = Atlas(device, backend, parameters, maps)
         self._locator = Locator(backend, parameters)
         self._recovery = Recovery(self._atlas, self._locator)
-        self._veils = Veils()
+        self._bodies = Bodies()
         self._veil: np.ndarray | None = None
         self._is_confirmed = False  # whether any frame has yet matched another
         self.state: State = Lost()
@@ -56,7 +55,10 @@ class KeyframeTracker(Tracker):
         if optics.lessons == 0:
             prime_pattern(self._backend, shot)
             shot = self._shoot(picture, optics)
-        state, status = self._locate(shot)
+        state, status, step = self._locate(shot)
+        self._bodies.remember(
+            state.trail.last.shot, step, isinstance(state, OnMap) and state.trail.last.intruder is None
+        )
         trail, confidence = state.trail, state.trail.last.correlation
         self._maps.history.append(status, trail.last.key, trail.last.matrix, optics.view)
         trail.last = fix = (self._promote if trail.differing > LASTING else self._keep_up)(trail.last)
@@ -97,26 +99,25 @@ class KeyframeTracker(Tracker):
     def _shoot(self, picture: Array, optics: Optics) -> Shot:
         """Under the last frame's veil, unless that no longer fits."""
         shot = take_shot(self._backend, picture, optics, self._veil)
-        self._veils.watch(shot.colours, not self.is_searching)
-        veil = self._veils.over(shot.colours)
+        veil = self._bodies.follow(shot, not self.is_searching)
         if veil is not self._veil and (veil is None or self._veil is None or (veil != self._veil).sum() > 2):
             self._veil, shot = veil, take_shot(self._backend, picture, optics, veil)
         return shot
 
-    def _learn_colours(self, fix: Fix) -> Fix:
-        """Of what the keyframe does not show. A spot is then left out of this frame too."""
-        if fix.changes is None or (self.is_searching and fix.intruder is not None):
+    def _veiled(self, fix: Fix, trail: Trail) -> Fix:
+        """The same frame, placed again without any body that has just come into it."""
+        if self.is_searching:
             return fix
-        suspects, least = (
-            (laser_spot(fix.shot, fix.changes), 2) if fix.intruder is None else (fix.shot.log_colours, LIMB_CELLS)
-        )
-        if len(suspects) < least or not self._veils.learn(suspects, self._atlas.tissue(fix.key), least):
+        step = np.linalg.inv(trail.last.matrix) @ fix.matrix
+        if (shot := self._bodies.look(fix.shot, step, fix.intruder is not None)) is None:
             return fix
-        self._atlas.veil(self._veils)
-        return replace(fix, shot=replace(fix.shot, veil=self._veils.over(fix.shot.colours)))
+        self._atlas.veil(self._bodies)
+        self._veil, shot = shot.veil, take_shot(self._backend, shot.picture, shot.optics, shot.veil)
+        again = self._locator.transfer(self._graph, shot, self._atlas.pose_of(fix.key, fix.matrix), [fix.key])
+        return again[0] if again else replace(fix, shot=shot)
 
-    def _locate(self, shot: Shot) -> tuple[OnTrial | OnMap, Status]:
-        """The next state, whose trail ends in this shot."""
+    def _locate(self, shot: Shot) -> tuple[OnTrial | OnMap, Status, np.ndarray | None]:
+        """The next state, whose trail ends in this shot; and the step from the last frame, if both are on a map."""
         state = self.state
         fix, step = (None, None) if isinstance(state, Lost) else self._follow(state.trail, shot)
         if self._recovery.cover is not None:
@@ -124,13 +125,13 @@ class KeyframeTracker(Tracker):
         if isinstance(state, OnMap) and fix is not None:
             self._is_confirmed, state.trail.last = True, self._recovery.judged(fix)
             self._accept_lasting_change(state.trail)
-            return state, Status.TRACKED if state.trail.last.is_clean else Status.UNCERTAIN
+            return state, Status.TRACKED if state.trail.last.is_clean else Status.UNCERTAIN, step
         # A trial has nothing that is known to be clean, so at a disagreement it may be following the intruder.
         if isinstance(state, OnTrial) and fix is not None and fix.intruder is None:
             self._is_confirmed, state.trail.last = True, fix
-            return self._search_from_trial(state)
+            return *self._search_from_trial(state), None
         self._lose()
-        return self._search(shot)
+        return *self._search(shot), None
 
     def _accept_lasting_change(self, trail: Trail) -> None:
         """What goes on differing from the map, in the tissue's own colours, is the tissue as it is now."""
@@ -147,7 +148,7 @@ class KeyframeTracker(Tracker):
         fix = self._locator.fix(self._graph, shot, trail.last.key, alignment)
         if fix is None:
             return None, None
-        fix = self._learn_colours(fix)
+        fix = self._veiled(fix, trail)
         keyframe, step = self._graph.keyframes[fix.key], np.linalg.inv(trail.last.matrix) @ fix.matrix
         trail.velocity = similarity_of(step)
         is_moving = separation(fix.matrix) > BASELINE and separation(trail.velocity) > MOVING

@@ -7,7 +7,6 @@ Tracking works in *view coordinates*, which run from -1 to 1 across the square t
 from functools import cached_property
 
 import numpy as np
-from scipy import ndimage
 
 from medkernels.errors import InputError
 from medkernels.mosaic.homography import scaling, transform
@@ -102,8 +101,16 @@ class View:
 
 
 def _depth(inside: np.ndarray) -> np.ndarray:
-    """Each pixel's distance from the nearest one outside, or beyond the image."""
-    return ndimage.distance_transform_edt(np.pad(inside, 1))[1:-1, 1:-1]
+    """Each working pixel's distance from the nearest one outside, or beyond the image. SciPy is slow to import."""
+    rows = np.arange(SIDE)[:, None]
+    above, below = (rows - np.maximum.accumulate(np.where(each, -1, rows)) for each in (inside, inside[::-1]))
+    squares = np.pad(np.minimum(above, below[::-1]).T ** 2, ((1, 1), (0, 0))).astype(np.uint16)
+    least = squares.copy()
+    for gap in range(1, SIDE // 2 + 1):
+        further = squares + np.uint16(gap * gap)
+        np.minimum(least[gap:], further[:-gap], out=least[gap:])
+        np.minimum(least[:-gap], further[gap:], out=least[:-gap])
+    return np.sqrt(least[1:-1].T, dtype=float, order="C")
 
 
 def _outline(inside: np.ndarray) -> np.ndarray:

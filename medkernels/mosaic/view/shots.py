@@ -8,10 +8,10 @@ import numpy as np
 from medkernels.mosaic.backend import CELLS, Array, Backend, Optics
 from medkernels.mosaic.homography import transform
 from medkernels.mosaic.view.geometry import SIDE, cell_centres
-from medkernels.mosaic.view.veils import grown, hidden_by
 
 CELL_CENTRES = cell_centres(CELLS)
 NO_CLAIM, HALO_CLAIM = -20.0, -1.0  # logarithms
+_NOTHING = np.zeros((CELLS, CELLS), bool)
 
 
 @dataclass(frozen=True)
@@ -23,11 +23,15 @@ class Shot:
     veil: np.ndarray | None = None  # its cells that are not tissue
 
     @cached_property
+    def hidden(self) -> np.ndarray:
+        return hidden_by(self.veil)
+
+    @cached_property
     def log_colours(self) -> np.ndarray:
         """The thumbnail of the tissue alone, clear of any halo or shadow."""
         if self.veil is None:
             return self.colours
-        return np.where(grown(hidden_by(self.veil)).reshape(-1, 1), np.nan, self.colours)
+        return np.where(grown(self.hidden).reshape(-1, 1), np.nan, self.colours)
 
     @cached_property
     def veiled_share(self) -> float:
@@ -38,8 +42,7 @@ class Shot:
         """Of each cell: none under a veil, and little beside it."""
         if self.veil is None:
             return 0.0
-        hidden = hidden_by(self.veil)
-        return np.where(hidden, NO_CLAIM, HALO_CLAIM * grown(hidden)).ravel()
+        return np.where(self.hidden, NO_CLAIM, HALO_CLAIM * grown(self.hidden)).ravel()
 
     @property
     def is_blank(self) -> bool:
@@ -64,6 +67,37 @@ class Shot:
     def changes_from(self, reference: "Shot", matrix: np.ndarray) -> np.ndarray:
         """This thumbnail less the reference's at the same spots."""
         return self.log_colours - sample_cells(reference.log_colours, transform(matrix, CELL_CENTRES))
+
+
+def grown(cells: np.ndarray, steps: int = 1) -> np.ndarray:
+    """Square grids, with so many more cells set all round."""
+    cells = cells if steps == 1 else grown(cells, steps - 1)
+    tall = cells.copy()
+    tall[..., 1:, :] |= cells[..., :-1, :]
+    tall[..., :-1, :] |= cells[..., 1:, :]
+    wide = tall.copy()
+    wide[..., 1:] |= tall[..., :-1]
+    wide[..., :-1] |= tall[..., 1:]
+    return wide
+
+
+def joined(cells: np.ndarray, seeds: np.ndarray) -> np.ndarray:
+    """Those cells of square grids that are seeds, or lead to one."""
+    found = cells & seeds
+    while ((more := grown(found) & cells) != found).any():
+        found = more
+    return found
+
+
+def hidden_by(veil: np.ndarray | None) -> np.ndarray:
+    """(CELLS, CELLS): the foreign cells, and those beside them, in which their edges lie."""
+    return _NOTHING if veil is None else grown(veil.reshape(CELLS, CELLS))
+
+
+def vignette_terms(points: np.ndarray) -> np.ndarray:
+    """At (n, 2) view coordinates, two terms whose sum follows the logarithm of any scope's vignette."""
+    squares = (points**2).sum(axis=1)
+    return np.stack([squares, np.minimum(squares, 1.2) ** 2], axis=1)
 
 
 def median_colour(cells: np.ndarray) -> np.ndarray:
@@ -92,6 +126,12 @@ def sample_cells(grids: np.ndarray, points: np.ndarray, which: np.ndarray | int 
     a, b, c, d = (grids.take(index + step, axis=0) for step in (0, 1, CELLS, CELLS + 1))
     top = a + x * (b - a)
     return top + y * (c + x * (d - c) - top)
+
+
+def filtered(grids: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """(..., rows, columns, channels) grids, with a matrix of weights applied along their rows and their columns."""
+    *views, rows, columns, channels = grids.shape
+    return weights @ (weights @ grids.reshape(*views, rows, -1)).reshape(*views, -1, columns, channels)
 
 
 def take_shot(backend: Backend, picture: Array, optics: Optics, veil: np.ndarray | None = None) -> Shot:
