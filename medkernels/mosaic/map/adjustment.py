@@ -94,8 +94,25 @@ def readjust(
     warps = warps.then(np.array([[turn.real, -turn.imag, shift.real], [turn.imag, turn.real, shift.imag], [0, 0, 1]]))
     graph.warps.update({key: warps[index] for index, key in enumerate(keys)})
     graph.scopes[number] = scope.seeing(warps, reliefs)
-    sureness = np.eye(_size(freedoms) - HELD) / (ADJUSTED * scope.bend) ** 2
-    graph.sureness.update(dict.fromkeys(keys if len(keys) >= YOUNG else (), sureness))
+    graph.sureness.update(dict.fromkeys(keys if len(keys) >= YOUNG else (), _sureness(scope, freedoms)))
+
+
+def attach(
+    graph: Graph, number: int, freedoms: int, iterations: int, held: Collection[int], progress: Progress
+) -> None:
+    """Adjust a map's other keyframes to those that are `held`, which costs the same however large the map is."""
+    pairs = [(a, b) for a, b in graph.links if graph.maps[a] == number and not (a in held and b in held)]
+    if not pairs:
+        return
+    keys, scope = sorted({key for pair in pairs for key in pair}), graph.scopes[number]
+    points, is_free = Points(graph, pairs, keys, SLACK * scope.bend), np.array([key not in held for key in keys])
+    warps, _ = _adjust(graph.warps_of(keys), points, scope, _size(freedoms), iterations, progress, is_free)
+    graph.warps.update({key: warps[index] for index, key in enumerate(keys) if is_free[index]})
+    graph.sureness.update(dict.fromkeys(keys, _sureness(scope, freedoms)))
+
+
+def _sureness(scope: Scope, freedoms: int) -> np.ndarray:
+    return np.eye(_size(freedoms) - HELD) / (ADJUSTED * scope.bend) ** 2
 
 
 def extend(graph: Graph, parent: int, key: int, freedoms: int) -> None:
@@ -118,12 +135,22 @@ def extend(graph: Graph, parent: int, key: int, freedoms: int) -> None:
 
 
 def _adjust(
-    warps: Warp, points: Points, scope: Scope, size: int, iterations: int, progress: Progress
+    warps: Warp,
+    points: Points,
+    scope: Scope,
+    size: int,
+    iterations: int,
+    progress: Progress,
+    is_free: np.ndarray | None = None,
 ) -> tuple[Warp, Scope]:
-    """Gauss-Newton steps."""
+    """Gauss-Newton steps of the keyframes that are free or else of all, and the scope."""
     count = len(warps.matrix)
     springs = np.full((count + 1, size), WEAKEST)  # the last row is the scope's, and mostly spare
-    springs[0, :HELD], springs[count, : len(USUAL)] = PINNED, scope.sureness
+    springs[count, : len(USUAL)] = scope.sureness
+    if is_free is None:
+        springs[0, :HELD], moving = PINNED, np.arange(count + 1)
+    else:
+        moving = np.flatnonzero(is_free)
     for iteration in range(MOST_STEPS):
         progress(iteration / MOST_STEPS, "Adjusting poses")
         # At first a true loop is as far off as a false one.
@@ -131,7 +158,8 @@ def _adjust(
         of_views = np.arange(count), np.full(count, count), *expectations(warps, scope, size)
         pull = np.zeros_like(springs)
         pull[count, : len(USUAL)] = scope.sureness * (scope.unknowns - USUAL)
-        step = _limited(_solve([of_links, of_views], springs, pull))
+        step = np.zeros_like(springs)
+        step[moving] = _limited(_solve([of_links, of_views], springs, pull, moving))
         warps, scope = _stepped(warps, step[:count]), scope.stepped(step[count, : len(USUAL)])
         if iteration >= 2 and abs(step).max() < (SETTLED if iteration + 1 < iterations else UNSETTLED):
             break
@@ -146,7 +174,7 @@ def _size(freedoms: int) -> int:
 def _limited(step: np.ndarray) -> np.ndarray:
     """As a whole, which keeps neighbours together; but a few wild keyframes must not hold up the rest."""
     lengths = np.maximum(abs(step[..., HELD:]).max(axis=-1, keepdims=True) / LONGEST_STEP, 1)
-    return step / np.maximum(lengths, np.percentile(lengths, 80))
+    return step if lengths.max() == 1 else step / np.maximum(lengths, np.percentile(lengths, 80))
 
 
 def _stepped(warps: Warp, steps: np.ndarray) -> Warp:
@@ -180,8 +208,10 @@ def _fields(bent: np.ndarray, terms: np.ndarray) -> np.ndarray:
     return np.concatenate([part.reshape(*bent.shape, -1) for part in (motions, bends)], axis=-1)
 
 
-def _solve(parts: list[tuple[np.ndarray, ...]], springs: np.ndarray, pull: np.ndarray) -> np.ndarray:
-    """Least squares. Each part has errors that tie blocks of unknowns in pairs: a, b, derivatives, and the errors."""
+def _solve(
+    parts: list[tuple[np.ndarray, ...]], springs: np.ndarray, pull: np.ndarray, moving: np.ndarray
+) -> np.ndarray:
+    """Least squares in the `moving` blocks of unknowns. Each part ties pairs of blocks: a, b, derivatives, errors."""
     count, size = springs.shape
     a, b = (np.concatenate([part[end] for part in parts]) for end in (0, 1))
     normal, slopes = np.zeros((len(a), 2 * size, 2 * size)), np.zeros((len(a), 2 * size))
@@ -200,4 +230,6 @@ def _solve(parts: list[tuple[np.ndarray, ...]], springs: np.ndarray, pull: np.nd
     for ends, half in (a, slice(size)), (b, slice(size, None)):
         diagonal += sums_by(ends, normal[:, half, half], count)
         slope += sums_by(ends, slopes[:, half], count)
-    return -solve_blocks(diagonal, a, b, normal[:, :size, size:], slope)
+    both = np.isin(a, moving) & np.isin(b, moving)
+    a, b = np.searchsorted(moving, [a[both], b[both]])
+    return -solve_blocks(diagonal[moving], a, b, normal[both, :size, size:], slope[moving])

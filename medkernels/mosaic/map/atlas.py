@@ -1,6 +1,7 @@
 """Keeps the keyframe graph within its limits, and has it revised in the background."""
 
 import threading
+import time
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
 
@@ -25,7 +26,7 @@ from medkernels.progress import Progress, silent
 TRIAL = -1  # the map of keyframes that have yet to show that they are worth a canvas
 DUPLICATE = 0.35  # of the keyframe spacing: of two keyframes of one pass that are this close, the newer stands for both
 ROUND_FRAMES = 20  # a round of upkeep is given this many frames, and two more for each keyframe
-PAUSE_SECONDS = 0.008  # between a round's steps: a few frames on a GPU
+BURST_SECONDS, PAUSE_SECONDS = 0.005, 0.008  # a round's least stretch of work, and its rest: a few frames on a GPU
 
 
 class Atlas:
@@ -38,6 +39,7 @@ class Atlas:
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="medkernels-mosaic")
         self._running: Future[Revision] | None = None
         self._awaited = threading.Event()
+        self._next_pause = 0.0
         self._frames_left = 0
         self._created = 0
         self._fresh: list[int] = []
@@ -153,8 +155,10 @@ class Atlas:
             self._apply(revision)
 
     def _pause(self) -> None:
-        """Frames share Python's lock with a round, so none should meet many of its steps."""
-        self._awaited.wait(PAUSE_SECONDS)
+        """Frames share Python's lock with a round, so most should meet none of its steps."""
+        if time.perf_counter() > self._next_pause:
+            self._awaited.wait(PAUSE_SECONDS)
+            self._next_pause = time.perf_counter() + BURST_SECONDS
 
     def _round(self, final: bool) -> Round:
         self._backend.wait()  # the round reads this queue's keyframes, and reuses the memory of old canvases

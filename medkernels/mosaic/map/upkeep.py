@@ -8,7 +8,7 @@ import numpy as np
 from medkernels.device import Device
 from medkernels.mosaic.devices import open_backend
 from medkernels.mosaic.homography import FREEDOMS
-from medkernels.mosaic.map.adjustment import YOUNG, readjust
+from medkernels.mosaic.map.adjustment import YOUNG, attach, readjust
 from medkernels.mosaic.map.checks import disagreements
 from medkernels.mosaic.map.graph import Graph
 from medkernels.mosaic.map.loops import LoopCloser
@@ -20,6 +20,7 @@ from medkernels.mosaic.tracking.alignment import Aligner
 from medkernels.progress import Progress, silent, span
 
 THOROUGH, HASTY = 6, 3  # steps of an adjustment; the next round goes on from where one stopped
+LARGE = 200  # keyframes: so large a map has found its shape, and is left in it until the end
 TURNS = 2  # of linking and adjusting again at the end, each of which draws the passes closer
 
 
@@ -87,7 +88,11 @@ class Upkeep:
                 break
             for number in sorted(stale):
                 steps = THOROUGH if work.final or len(graph.members(number)) < YOUNG else HASTY
-                readjust(graph, number, freedoms, steps, settled, span(part, 0.6, 1))
+                held = {key for key in settled if work.graph.maps[key] == number}
+                if work.final or len(held) < LARGE or number not in graph.scopes:
+                    readjust(graph, number, freedoms, steps, settled, span(part, 0.6, 1))
+                else:
+                    attach(graph, number, freedoms, steps, held, span(part, 0.6, 1))
         progress(0.9, "Evening out the light")
         lighting = estimate_lighting(graph, self._parameters.correct_lighting)
         good = {key for key in lighting.keyframes if lighting.is_good(key)}

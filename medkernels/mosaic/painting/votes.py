@@ -24,6 +24,7 @@ NEIGHBOURS = 3  # keyframes on each side in time: by the third, the view has mov
 WITNESSES, WITNESS_REACH = 14, 0.7  # the most keyframes of other times that are asked, and how far off, in view widths
 # Hundredths of a logarithm: more than noise and uneven light leave, and more than haze or distance mostly make.
 UNLIKE, CHANGED = 4, 9
+BURNT = 6  # where the laser's spot has been
 FOREIGN_CLAIM, OUTDATED_CLAIM = 0.03, 0.02
 RIM = 0.05  # the least centrality of a witness's cell, and its least claim
 SLIVER = 2  # cells of a thumbnail, by which a limb's edge may lie beyond its veil
@@ -41,7 +42,7 @@ class Miniature:
 
     @classmethod
     def of(cls, backend: Backend, shot: Shot) -> "Miniature":
-        view, step = shot.optics.view, SIDE // FINE
+        view = shot.optics.view
         skip = max(view.side // (3 * FINE), 1)  # nine pixels a cell leave little noise
         (top, left), side = view.padding, view.side // skip
         square = backend.painting.crop(shot.picture, (-left, -top, side * skip - left, side * skip - top), skip)
@@ -49,7 +50,7 @@ class Miniature:
         shares = np.diff(np.clip(edges + 0.5 - 0.5 / skip - np.arange(side), 0, 1), axis=0).astype(np.float32)
         shares /= shares.sum(axis=1, keepdims=True)
         means = shares @ (shares @ backend.download(square).reshape(side, -1).astype(np.float32)).reshape(FINE, side, 4)
-        centrality = view.centrality.reshape(FINE, step, FINE, step).min(axis=(1, 3))
+        centrality = view.centrality.reshape(FINE, -1, SIDE).min(axis=1).T.reshape(FINE, -1, FINE).min(axis=1).T
         return cls(np.where(centrality[..., None] > 0, np.log(means[..., :3] + LOG_OFFSET), np.nan), centrality)
 
 
@@ -89,15 +90,14 @@ class Vote:
         ]
         still = Warp(np.broadcast_to(np.eye(3), (count, 3, 3)), np.zeros((count, len(BENDS))))
         in_scene, in_view = (self._compared(witnesses, around, warps) for warps in (self._warps, still))
-        foreign, confirmed, denied = np.zeros((3, *self.centrality.shape), bool)
+        foreign, confirmed = np.zeros((2, *self.centrality.shape), bool)
         for own, (there, here) in enumerate(zip(in_scene, in_view, strict=True)):
             is_seen = there < UNSEEN
             usual = (there * is_seen).sum(axis=(1, 2), keepdims=True) / (is_seen.sum(axis=(1, 2), keepdims=True) + 1)
             agrees = there <= np.minimum(UNLIKE + 2 * usual, UNSEEN - 1).astype(np.uint8)
             has_moved, confirmed[own] = (agrees & (here > 2 * UNLIKE)).any(axis=0), agrees.any(axis=0)
+            is_seen[around[own] < own] &= ~_enlarged(self._lasered[0, own])
             foreign[own] = (is_seen.sum(0, np.uint8) > 2 * agrees.sum(0, np.uint8)) & ~has_moved
-            denied[own] = (is_seen & ~agrees)[around[own] > own].any(axis=0)
-        foreign &= ~grown(_patches(foreign & ~denied & _enlarged(self._lasered[0])), 2)
         return foreign, confirmed
 
     def _outdated(self, latest: bool) -> np.ndarray:
@@ -112,7 +112,7 @@ class Vote:
                 counts = (differences < UNSEEN) & (sightings < 2)
                 sightings += counts
                 objections += counts & (differences > CHANGED)
-                outdated[own] |= (sightings == 1) & (objections == 1)
+                outdated[own] |= counts & (sightings == 1) & (differences > BURNT)
             outdated[own] = outdated[own] & _enlarged(self._lasered[int(latest), own]) | (objections == 2)
         return _patches(outdated)
 

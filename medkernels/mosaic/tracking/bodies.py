@@ -20,6 +20,7 @@ OBVIOUS = 0.15  # a body with this much may rest for one look; with twice as muc
 ABRUPT = 0.3  # a change from the last frame that does not wait for the next look
 # Shares of a body's own strangeness.
 CLEAR, FAINT = 0.7, 0.4  # of the cells that speak for it, and of those that are only its halo
+OTHER = 1.6  # of the cells that are another's, as when a limb passes the laser's spot
 REACH, NEARER = 0.6, 0.75  # the farthest that its cells are from those, also as a share of their own strangeness
 
 MOST = 0.7  # of the view: a new body any wider may be the tissue, and the rest the body
@@ -101,8 +102,8 @@ class Bodies:
         self._bodies = [body for body in bodies if body.absent < PATIENCE]
         return veil if veil.any() else None
 
-    def look(self, shot: Shot, step: np.ndarray, is_suspect: bool) -> Shot | None:
-        """That frame under a new body's veil, if it has one. `step` takes its view to the last one's.
+    def look(self, shot: Shot, step: np.ndarray, is_suspect: bool) -> np.ndarray | None:
+        """The cells of a new body in that frame, if it has one. `step` takes its view to the last one's.
 
         In a frame that `is_suspect` of showing something that the map does not, any sign of a body will do.
         """
@@ -126,11 +127,11 @@ class Bodies:
         body = _Body.of(seeds, looks, strangeness)
         for _ in range(3):
             body = _Body.of((body.found(distances(looks, body.looks), strangeness) or body).cells, looks, strangeness)
-        if not (is_suspect or body.has_moved(changes, hidden)) or (veil := _veil(shot, body.cells, shot.veil)) is None:
+        if not (is_suspect or body.has_moved(changes, hidden)) or _veil(shot, body.cells, shot.veil) is None:
             return None
         self._bodies.append(body)
         recall.hide([*map(hidden_by, self._traced(each.colours for each in recall.sights))])
-        return replace(shot, veil=veil)
+        return body.cells
 
     def before(self, shots: list[Shot]) -> list[np.ndarray | None]:
         """The veils of earlier shots, the newest first, as far back as the last body found was in them."""
@@ -147,7 +148,8 @@ class Bodies:
         veil = np.any([body.cells & (body.absent == 0) for body in self._bodies], axis=0)
         kept = []
         for body in self._bodies:
-            now = body if body.absent else _Body.of(body.cells, looks, strangeness)
+            own = body.cells & (strangeness < OTHER * body.strangeness) & (body.absent == 0)
+            now = replace(_Body.of(own, looks, strangeness), cells=body.cells) if own.any() else body
             resting = 0 if body.absent or now.has_moved(changes, veil) else body.resting + 1
             if resting <= min(now.strangeness / OBVIOUS, 2) ** 2:
                 kept.append(replace(now, resting=resting, track=body.track))

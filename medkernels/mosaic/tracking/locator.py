@@ -11,6 +11,7 @@ from medkernels.mosaic.map.links import Link
 from medkernels.mosaic.parameters import MosaicParameters
 from medkernels.mosaic.tracking.alignment import Aligner, Alignment
 from medkernels.mosaic.tracking.detector import Detector, Features, best_matches, matcher_for
+from medkernels.mosaic.tracking.edges import unlike_run
 from medkernels.mosaic.tracking.intruders import TOLERATED, Intruder, find_intruder
 from medkernels.mosaic.view.shots import Shot, median_colour
 
@@ -37,6 +38,10 @@ class Fix:
     def has_changed(self) -> bool:
         """Whether any part of the view is of another colour than in the keyframe."""
         return self.changes is not None and bool((abs(self.changes - median_colour(self.changes)) > CHANGED).any())
+
+    @property
+    def has_edge(self) -> bool:
+        return self.alignment is not None and unlike_run(self.alignment.fit.tiles) is not None
 
     @property
     def can_be_keyframe(self) -> bool:

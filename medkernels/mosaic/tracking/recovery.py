@@ -12,6 +12,7 @@ from medkernels.mosaic.view.shots import Shot
 NEAR_CANDIDATES, FAR_CANDIDATES = 12, 16  # keyframes that each lost frame is matched to
 VOUCHED = 0.85  # of a view: the rest is too little to hide an intruder that counts
 LIGHT_ALONE = 0.5  # of their overlap, the most in which distant views of one place disagree
+RECOGNISED = 0.55  # of the correlation between neighbours: other vessels reach about half of it
 BASELINE = 0.04  # view widths of travel that tell the scene from what moves with the camera
 
 
@@ -56,6 +57,11 @@ class Recovery:
         is_covered = self.cover is not None and self.cover.lingering is not None
         return 0.0 if is_covered else float(separation(self._atlas.pose_of(in_trial.key, in_trial.matrix)))
 
+    def _usual(self, key: int) -> float:
+        """The lower of the correlations of a keyframe and of its successor with their parents. A map's first has none."""
+        keyframes = self._atlas.graph.keyframes
+        return min(keyframes[each].correlation for each in (key, key + 1) if each in keyframes)
+
     def find(self, shot: Shot, travel: float, turn: int) -> Fix | None:
         """A clean place on any map. Successive `turn`s look at different keyframes."""
         if self.known is None:
@@ -68,6 +74,7 @@ class Recovery:
             key = near[turn // 2 % len(near)]
             guess = Fix(graph.keyframes[key].shot, key)
         fixes = self._locator.recognise(graph, shot, near + sweep(others, FAR_CANDIDATES, turn), guess)
+        fixes = [fix for fix in fixes if fix.correlation > RECOGNISED * self._usual(fix.key)]
         if not fixes:
             return None
         widest = max(fixes, key=lambda fix: fix.overlap)

@@ -15,6 +15,7 @@ from medkernels.mosaic.parameters import MosaicParameters
 from medkernels.mosaic.placements import Sources
 from medkernels.mosaic.result import Status
 from medkernels.mosaic.tracking.bodies import Bodies
+from medkernels.mosaic.tracking.edges import Edges
 from medkernels.mosaic.tracking.intruders import TOLERATED
 from medkernels.mosaic.tracking.locator import Fix, Locator
 from medkernels.mosaic.tracking.recovery import BASELINE, Recovery
@@ -25,6 +26,7 @@ from medkernels.mosaic.warps import Warp
 from medkernels.progress import Progress
 
 TRIAL_FRAMES, TRIAL_TRAVEL = 8, 0.1  # what a trial needs to become a map: frames, and view widths from its start
+BESIDE_SPOT = 0.75  # of the keyframe spacing: a burn is seen only between the laser's spot and the rim
 LASTING = 40  # frames: a limb takes less to pass
 MOVING = 0.005  # view widths a frame; learning from a slower view would take the scene for the camera's pattern
 
@@ -35,8 +37,8 @@ class KeyframeTracker(Tracker):
         self._atlas = Atlas(device, backend, parameters, maps)
         self._locator = Locator(backend, parameters)
         self._recovery = Recovery(self._atlas, self._locator)
-        self._bodies = Bodies()
-        self._veil: np.ndarray | None = None
+        self._bodies, self._edges = Bodies(), Edges(backend)
+        self._veil: np.ndarray | None = None  # the last frame's, without its edges
         self._is_confirmed = False  # whether any frame has yet matched another
         self.state: State = Lost()
 
@@ -56,9 +58,8 @@ class KeyframeTracker(Tracker):
             prime_pattern(self._backend, shot)
             shot = self._shoot(picture, optics)
         state, status, step = self._locate(shot)
-        self._bodies.remember(
-            state.trail.last.shot, step, isinstance(state, OnMap) and state.trail.last.intruder is None
-        )
+        is_trusted = isinstance(state, OnMap) and state.trail.last.intruder is None and self._edges.cells is None
+        self._bodies.remember(replace(shot, veil=self._veil), step, is_trusted)
         trail, confidence = state.trail, state.trail.last.correlation
         self._maps.history.append(status, trail.last.key, trail.last.matrix, optics.view)
         trail.last = fix = (self._promote if trail.differing > LASTING else self._keep_up)(trail.last)
@@ -104,15 +105,24 @@ class KeyframeTracker(Tracker):
             self._veil, shot = veil, take_shot(self._backend, picture, optics, veil)
         return shot
 
-    def _veiled(self, fix: Fix, trail: Trail) -> Fix:
-        """The same frame, placed again without any body that has just come into it."""
-        if self.is_searching:
+    def _without(self, shot: Shot, cells: np.ndarray | None) -> Shot:
+        if cells is None:
+            return shot
+        return take_shot(self._backend, shot.picture, shot.optics, cells if shot.veil is None else cells | shot.veil)
+
+    def _veiled(self, fix: Fix, bare: Shot, step: np.ndarray) -> Fix:
+        """The same frame, placed again without whatever has just come into it. `bare` still has its `Edges`."""
+        assert fix.alignment is not None
+        is_suspect = fix.intruder is not None or self._edges.cells is not None
+        if (cells := self._bodies.look(bare, step, is_suspect)) is not None:
+            self._atlas.veil(self._bodies)
+            bare = self._without(bare, cells)
+            self._veil = bare.veil
+        self._edges.look(bare, step, fix.alignment.fit.tiles)
+        edges = self._edges.cells
+        if cells is None and (edges is None or not (edges & ~fix.shot.hidden.ravel()).any()):
             return fix
-        step = np.linalg.inv(trail.last.matrix) @ fix.matrix
-        if (shot := self._bodies.look(fix.shot, step, fix.intruder is not None)) is None:
-            return fix
-        self._atlas.veil(self._bodies)
-        self._veil, shot = shot.veil, take_shot(self._backend, shot.picture, shot.optics, shot.veil)
+        shot = self._without(bare, edges)
         again = self._locator.transfer(self._graph, shot, self._atlas.pose_of(fix.key, fix.matrix), [fix.key])
         return again[0] if again else replace(fix, shot=shot)
 
@@ -120,6 +130,8 @@ class KeyframeTracker(Tracker):
         """The next state, whose trail ends in this shot; and the step from the last frame, if both are on a map."""
         state = self.state
         fix, step = (None, None) if isinstance(state, Lost) else self._follow(state.trail, shot)
+        if fix is None or self.is_searching:
+            self._edges.look(shot, None, None)
         if self._recovery.cover is not None:
             self._recovery.cover.watch(shot, step)
         if isinstance(state, OnMap) and fix is not None:
@@ -127,7 +139,7 @@ class KeyframeTracker(Tracker):
             self._accept_lasting_change(state.trail)
             return state, Status.TRACKED if state.trail.last.is_clean else Status.UNCERTAIN, step
         # A trial has nothing that is known to be clean, so at a disagreement it may be following the intruder.
-        if isinstance(state, OnTrial) and fix is not None and fix.intruder is None:
+        if isinstance(state, OnTrial) and fix is not None and fix.intruder is None and not fix.has_edge:
             self._is_confirmed, state.trail.last = True, fix
             return *self._search_from_trial(state), None
         self._lose()
@@ -142,13 +154,14 @@ class KeyframeTracker(Tracker):
 
     def _follow(self, trail: Trail, shot: Shot) -> tuple[Fix | None, np.ndarray | None]:
         """The shot's place, and the matrix from its view to the last frame's."""
+        bare, shot = shot, self._without(shot, self._edges.cells)
         alignment, is_to_previous = self._locator.follow(self._graph, shot, trail.last, trail.velocity)
         if is_to_previous:
             trail.last = self._promote(trail.last)
         fix = self._locator.fix(self._graph, shot, trail.last.key, alignment)
         if fix is None:
             return None, None
-        fix = self._veiled(fix, trail)
+        fix = fix if self.is_searching else self._veiled(fix, bare, np.linalg.inv(trail.last.matrix) @ fix.matrix)
         keyframe, step = self._graph.keyframes[fix.key], np.linalg.inv(trail.last.matrix) @ fix.matrix
         trail.velocity = similarity_of(step)
         is_moving = separation(fix.matrix) > BASELINE and separation(trail.velocity) > MOVING
@@ -192,7 +205,7 @@ class KeyframeTracker(Tracker):
 
     def _keep_up(self, fix: Fix) -> Fix:
         """Once the view has left its keyframe, change to a nearer one, or make one."""
-        spacing = self._parameters.keyframe_spacing
+        spacing = self._parameters.keyframe_spacing * (1 if fix.shot.veil is None else BESIDE_SPOT)
         if separation(fix.matrix) < spacing and (self._graph.keyframes[fix.key].is_clean or not fix.is_clean):
             return fix
         neighbours = self._atlas.clean_neighbours(fix.key, fix.matrix)[:2]

@@ -11,6 +11,7 @@ from medkernels.mosaic.view.geometry import SIDE, cell_centres
 
 CELL_CENTRES = cell_centres(CELLS)
 NO_CLAIM, HALO_CLAIM = -20.0, -1.0  # logarithms
+_SIDES = abs(np.subtract.outer(np.arange(CELLS), np.arange(CELLS))) <= 1
 _NOTHING = np.zeros((CELLS, CELLS), bool)
 
 
@@ -42,7 +43,9 @@ class Shot:
         """Of each cell: none under a veil, and little beside it."""
         if self.veil is None:
             return 0.0
-        return np.where(self.hidden, NO_CLAIM, HALO_CLAIM * grown(self.hidden)).ravel()
+        veil = self.veil.reshape(CELLS, CELLS)
+        is_touched = _SIDES @ veil | veil @ _SIDES  # a round spot seldom reaches the cells at its corners
+        return np.where(is_touched, NO_CLAIM, HALO_CLAIM * grown(self.hidden)).ravel()
 
     @property
     def is_blank(self) -> bool:
