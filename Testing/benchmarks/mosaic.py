@@ -118,7 +118,7 @@ def long_run(device, count):
     while times := [add_ms(mosaicker, frame) for frame in itertools.islice(stream, -(-count // 9))]:
         host = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3)
         queues = mosaicker._backend, mosaicker._tracker._atlas._upkeep._backend
-        resident = sum(queue.stream.peak_bytes for queue in queues if queue.stream) / 1e6
+        resident = sum(queue.stream.peak_bytes for queue in queues if device.kind == "cuda") / 1e6
         spread = " | ".join(f"{value:.2f}" for value in np.percentile(times, [50, 99, 100]))
         keyframes = len(mosaicker._tracker._graph.keyframes)
         print(f"| {mosaicker.frames} | {spread} | {keyframes} | {host:.0f} | {resident:.0f} |", flush=True)

@@ -20,7 +20,8 @@ OBVIOUS = 0.15  # a body with this much may rest for one look; with twice as muc
 ABRUPT = 0.3  # a change from the last frame that does not wait for the next look
 # Shares of a body's own strangeness.
 CLEAR, FAINT = 0.7, 0.4  # of the cells that speak for it, and of those that are only its halo
-OTHER = 1.6  # of the cells that are another's, as when a limb passes the laser's spot
+OTHER = 1.8  # looks this far from its usual one are another thing's
+FADING = 0.9  # the least that is left after a look
 REACH, NEARER = 0.6, 0.75  # the farthest that its cells are from those, also as a share of their own strangeness
 
 MOST = 0.7  # of the view: a new body any wider may be the tissue, and the rest the body
@@ -43,7 +44,9 @@ class _Body:
     def of(cls, cells: np.ndarray, looks: np.ndarray, strangeness: np.ndarray) -> "_Body":
         own = np.sort(strangeness[cells])
         level = float(own[len(own) * 3 // 4])
-        return cls(cells, looks[cells & (strangeness >= CLEAR * level)], level)
+        clear = looks[cells & (strangeness >= CLEAR * level)]
+        apart = distances(clear, np.sort(clear, axis=0)[None, len(clear) // 2])
+        return cls(cells, clear[apart <= max(OTHER * level, apart.min())], level)
 
     @property
     def is_spot(self) -> bool:
@@ -148,11 +151,11 @@ class Bodies:
         veil = np.any([body.cells & (body.absent == 0) for body in self._bodies], axis=0)
         kept = []
         for body in self._bodies:
-            own = body.cells & (strangeness < OTHER * body.strangeness) & (body.absent == 0)
-            now = replace(_Body.of(own, looks, strangeness), cells=body.cells) if own.any() else body
+            now = body if body.absent else _Body.of(body.cells, looks, strangeness)
             resting = 0 if body.absent or now.has_moved(changes, veil) else body.resting + 1
-            if resting <= min(now.strangeness / OBVIOUS, 2) ** 2:
-                kept.append(replace(now, resting=resting, track=body.track))
+            level = max(now.strangeness, FADING * body.strangeness)
+            if resting <= min(level / OBVIOUS, 2) ** 2:
+                kept.append(replace(now, strangeness=level, resting=resting, track=body.track))
         self._bodies = kept
 
     def _traced(self, earlier: Iterable[np.ndarray]) -> Iterator[np.ndarray]:

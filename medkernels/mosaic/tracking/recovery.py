@@ -58,9 +58,10 @@ class Recovery:
         return 0.0 if is_covered else float(separation(self._atlas.pose_of(in_trial.key, in_trial.matrix)))
 
     def _usual(self, key: int) -> float:
-        """The lower of the correlations of a keyframe and of its successor with their parents. A map's first has none."""
+        """The correlation between neighbours near a keyframe. A map's first has none."""
         keyframes = self._atlas.graph.keyframes
-        return min(keyframes[each].correlation for each in (key, key + 1) if each in keyframes)
+        known = (keyframes[each].correlation for each in (key, key + 1) if each in keyframes)
+        return min((each for each in known if each < 1), default=0.0)
 
     def find(self, shot: Shot, travel: float, turn: int) -> Fix | None:
         """A clean place on any map. Successive `turn`s look at different keyframes."""

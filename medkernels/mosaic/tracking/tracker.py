@@ -60,6 +60,7 @@ class KeyframeTracker(Tracker):
         state, status, step = self._locate(shot)
         is_trusted = isinstance(state, OnMap) and state.trail.last.intruder is None and self._edges.cells is None
         self._bodies.remember(replace(shot, veil=self._veil), step, is_trusted)
+        status = status if state.trail.last.is_clean else Status.UNCERTAIN
         trail, confidence = state.trail, state.trail.last.correlation
         self._maps.history.append(status, trail.last.key, trail.last.matrix, optics.view)
         trail.last = fix = (self._promote if trail.differing > LASTING else self._keep_up)(trail.last)
@@ -137,7 +138,7 @@ class KeyframeTracker(Tracker):
         if isinstance(state, OnMap) and fix is not None:
             self._is_confirmed, state.trail.last = True, self._recovery.judged(fix)
             self._accept_lasting_change(state.trail)
-            return state, Status.TRACKED if state.trail.last.is_clean else Status.UNCERTAIN, step
+            return state, Status.TRACKED, step
         # A trial has nothing that is known to be clean, so at a disagreement it may be following the intruder.
         if isinstance(state, OnTrial) and fix is not None and fix.intruder is None and not fix.has_edge:
             self._is_confirmed, state.trail.last = True, fix
@@ -147,7 +148,7 @@ class KeyframeTracker(Tracker):
 
     def _accept_lasting_change(self, trail: Trail) -> None:
         """What goes on differing from the map, in the tissue's own colours, is the tissue as it is now."""
-        is_unexplained = trail.last.intruder is not None and trail.last.shot.veiled_share <= TOLERATED
+        is_unexplained = not trail.last.is_clean and replace(trail.last.shot, veil=self._veil).veiled_share <= TOLERATED
         trail.differing = trail.differing % (LASTING + 1) + 1 if is_unexplained else 0
         if trail.differing > LASTING:
             trail.last = replace(trail.last, intruder=None)
