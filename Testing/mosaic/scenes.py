@@ -43,6 +43,18 @@ def run(frames, device, **options):
     return [mosaicker.add(frame) for frame in frames], mosaicker.finish()
 
 
+@functools.cache
+def watched_spiral(device):
+    """The final result; each frame's live one, and two calls for its changes; and the canvas after the last."""
+    mosaicker, live, patches = Mosaicker(device=device), [], []
+    for frame in spiral()[1]:
+        live.append(mosaicker.add(frame))
+        patches.append((mosaicker.changes(), mosaicker.changes()))
+    mosaicker._fetched = None
+    canvas = mosaicker.changes().image
+    return mosaicker.finish(), live, patches, canvas
+
+
 def travel(poses, point=(SIZE / 2, SIZE / 2)):
     """Where a point of each frame lies in the first frame."""
     moved = np.linalg.inv(poses[0]) @ poses @ [*point, 1]

@@ -4,10 +4,11 @@ import numpy as np
 import pytest
 
 from medkernels.mosaic.homography import jacobians, motion, normalised, scaling, transform
-from medkernels.mosaic.map.adjustment import Points, readjust
+from medkernels.mosaic.map.adjustment import Points, attach, readjust
 from medkernels.mosaic.map.checks import runaways
 from medkernels.mosaic.map.graph import Graph
 from medkernels.mosaic.map.links import Link
+from medkernels.mosaic.map.systems import DENSE, solve_blocks
 from medkernels.mosaic.view.geometry import cell_centres
 from medkernels.mosaic.warps import BENDS, Fitter, Warp
 from medkernels.progress import silent
@@ -63,6 +64,29 @@ def test_adjustment_closes_a_loop(has_false_link):
     assert [pair for pair, misfit in zip(graph.links, misfits, strict=True) if misfit > 0.05] == [
         (5, 9)
     ] * has_false_link
+
+
+def test_new_keyframes_are_attached_without_moving_the_old():
+    graph, truth = ring(noise=1e-6)
+    readjust(graph, 0, 8, 6, (), silent)
+    before = graph.stacked(range(20))
+    graph.warps.update({key: graph.warps[key].then(scaling(1.02, 0.05, -0.03)) for key in range(20, 30)})
+    attach(graph, 0, 8, 3, range(20), silent)
+    np.testing.assert_array_equal(graph.stacked(range(20)), before)
+    assert drift(graph, truth) < 1e-3
+
+
+@pytest.mark.parametrize("count", [5, DENSE // 4 + 1])
+def test_blocks_are_solved_as_the_whole_matrix_is(count):
+    rng = np.random.default_rng(0)
+    a = np.tile(np.arange(count), 2)
+    b, between = (a + rng.integers(1, 3, len(a))) % count, rng.normal(size=(len(a), 4, 4))
+    whole, right = 40 * np.eye(4 * count).reshape(count, 4, count, 4), rng.normal(size=(count, 4))
+    for row, column, block in zip(a, b, between, strict=True):
+        whole[row, :, column] += block
+        whole[column, :, row] += block.T
+    found = solve_blocks(np.tile(40 * np.eye(4), (count, 1, 1)), a, b, between, right)
+    np.testing.assert_allclose(np.tensordot(whole, found), right, atol=1e-12)
 
 
 def test_absorbing_a_keyframe_keeps_its_measurements():

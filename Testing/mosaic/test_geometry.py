@@ -3,9 +3,11 @@
 import cv2
 import numpy as np
 import pytest
+from scipy import ndimage
 
 from medkernels.mosaic.homography import is_plausible, motion, scaling, shape_of
 from medkernels.mosaic.view.field import find_field
+from medkernels.mosaic.view.geometry import SIDE, _depth
 from medkernels.mosaic.view.lens import Lens
 from Testing.mosaic.scenes import picture
 
@@ -80,3 +82,9 @@ def test_shape():
     matrix = similarity @ motion(np.array([0, 0, 0, 0, 0.1, -0.05, 0.2, 0.03]))
     assert is_plausible(matrix, 8)
     np.testing.assert_allclose(shape_of(matrix), [0, 0, 0, np.log(1.5), 0.1, -0.05, 0.2, 0.03], atol=1e-12)
+
+
+@pytest.mark.parametrize("share", [0, 0.001, 0.1])
+def test_depth_is_the_distance_from_the_nearest_pixel_outside(share):
+    mask = np.random.default_rng(0).random((SIDE, SIDE)) >= share
+    np.testing.assert_allclose(_depth(mask), ndimage.distance_transform_edt(np.pad(mask, 1))[1:-1, 1:-1])

@@ -120,6 +120,13 @@ def test_a_poor_pass_does_not_replace_a_good_one(cpu, spoil):
     assert result.maps[0].placed.all() and abs(found - truth).mean() < 2.5
 
 
+def test_a_light_that_goes_out_does_not_darken_the_map(cpu):
+    frames = [(frame * 0.7 ** max(n - 3, 0)).astype(np.uint8) for n, frame in enumerate(pan(9, step=(25, 0)))]
+    mosaic = run(frames, cpu)[1].maps[0]
+    x, y = np.rint(mosaic.to_map(0, PROBES)).astype(int).T
+    assert 0.7 < mosaic.image[y, x].mean() / frames[0].mean() < 1.4
+
+
 def test_particles_give_way(cpu, monkeypatch):
     rng, frames = np.random.default_rng(0), [frame.copy() for frame in pan(22, step=(8, 0), start=(120, 200))]
     for frame in frames:

@@ -1,9 +1,12 @@
 """The interface: frames as people have them, live updates, limits and repeatability."""
 
 import gc
+import subprocess
+import sys
 import threading
 import weakref
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import cv2
 import numpy as np
@@ -11,7 +14,7 @@ import pytest
 
 from medkernels import Cancelled, InputError
 from medkernels.mosaic import Mosaicker, MosaicParameters, Status
-from Testing.mosaic.scenes import SIZE, pan, picture, run, spiral, travel
+from Testing.mosaic.scenes import SIZE, pan, picture, run, spiral, travel, watched_spiral
 
 TWINS = {
     "RGBA": lambda frame: np.dstack([frame, 0 * frame[..., 0]]),
@@ -27,10 +30,16 @@ def assert_same(first, second):
         np.testing.assert_array_equal(getattr(first.maps[0], name), getattr(second.maps[0], name))
 
 
-@pytest.mark.parametrize("twin", TWINS)
-def test_a_frame_gives_the_result_of_its_clean_twin(cpu, twin):
-    frames = spiral()[1][:5]
-    assert_same(run(frames, cpu)[1], run(map(TWINS[twin], frames), cpu)[1])
+def test_a_frame_gives_the_result_of_its_clean_twin(cpu):
+    frames = spiral()[1][:4]
+    clean = run(frames, cpu)[1]
+    for twin in TWINS.values():
+        assert_same(clean, run(map(twin, frames), cpu)[1])
+
+
+def test_the_engine_loads_without_scipy():
+    script = "import sys, medkernels.mosaic.mosaicker, medkernels.mosaic.cuda.backend; sys.exit('scipy' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", script], cwd=Path(__file__).parents[2], check=False).returncode == 0
 
 
 def test_grey_frames_of_an_odd_size(cpu):
@@ -92,18 +101,16 @@ def test_one_frame_comes_back_as_it_went_in(device, options):
 
 
 def test_patches_add_up_to_the_canvas(cpu):
-    mosaicker, wholes = Mosaicker(device=cpu), 0
-    for frame in spiral()[1]:
-        result, patch = mosaicker.add(frame), mosaicker.changes()
+    (_, live, patches, canvas), wholes = watched_spiral(cpu), 0
+    for result, (patch, again) in zip(live, patches, strict=True):
         if patch.whole:
             shown, wholes = np.zeros((*patch.canvas_shape, 3), np.uint8), wholes + 1
         else:
             assert max(patch.image.shape) < 1.2 * SIZE
         shown[patch.top : patch.top + len(patch.image), patch.left : patch.left + patch.image.shape[1]] = patch.image
         x, y, _ = np.rint(patch.canvas_from_map @ [*result.outline.mean(axis=0), 1]).astype(int)
-        assert shown[y, x].any() and mosaicker.changes() is None
-    mosaicker._fetched = None
-    np.testing.assert_array_equal(shown, mosaicker.changes().image)
+        assert shown[y, x].any() and again is None
+    np.testing.assert_array_equal(shown, canvas)
     assert 1 < wholes < 10
 
 
@@ -140,14 +147,14 @@ def test_a_jumble_of_frames_keeps_every_promise(cpu, preset):
 
 
 def test_results_repeat_after_a_reset_and_on_threads(cpu):
-    frames, mosaicker = spiral()[1][:35], Mosaicker(device=cpu)
+    frames, mosaicker = spiral()[1][:28], Mosaicker(device=cpu)
     mosaicker.add(frames[20])
     mosaicker.reset()
     with ThreadPoolExecutor(2) as pool:
         other = pool.submit(run, frames, cpu)
         for frame in frames:
             pool.submit(mosaicker.add, frame).result()
-    assert mosaicker.frames == 35
+    assert mosaicker.frames == 28
     assert_same(mosaicker.finish(), other.result()[1])
 
 

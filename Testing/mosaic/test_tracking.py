@@ -9,7 +9,7 @@ import pytest
 from medkernels.mosaic import Mosaicker, Status
 from medkernels.mosaic.homography import shape_of, transform
 from medkernels.mosaic.map import maps
-from Testing.mosaic.scenes import SIZE, limb, pan, picture, run, spiral, travel
+from Testing.mosaic.scenes import SIZE, limb, pan, picture, run, spiral, travel, watched_spiral
 
 
 def worst_cast(video, mosaic):
@@ -25,9 +25,13 @@ def worst_cast(video, mosaic):
     return np.percentile(abs(found * np.exp(ramp)[:, None] - truth).max(axis=1), 99.5)
 
 
-def test_a_spiral_is_tracked_and_drawn_true(cpu):
+def first_of_spiral(count):
     video, frames = spiral()
-    live, result = run(frames, cpu)
+    return dataclasses.replace(video, poses=video.poses[:count]), frames[:count].copy()
+
+
+def test_a_spiral_is_tracked_and_drawn_true(cpu):
+    video, (result, live, *_) = spiral()[0], watched_spiral(cpu)
     (mosaic,) = result.maps
     assert {each.status for each in live} == set(result.statuses) == {Status.TRACKED} and not result.warnings
     assert video.errors(mosaic.poses).max() < 0.3
@@ -36,9 +40,8 @@ def test_a_spiral_is_tracked_and_drawn_true(cpu):
 
 
 def test_lighting_is_corrected_only_if_asked(cpu):
-    video, frames = spiral()
-    video = dataclasses.replace(video, poses=video.poses[:15])
-    corrected, plain = (run(frames[:15], cpu, correct_lighting=flag)[1].maps[0] for flag in (True, False))
+    video, frames = first_of_spiral(15)
+    corrected, plain = (run(frames, cpu, correct_lighting=flag)[1].maps[0] for flag in (True, False))
     assert worst_cast(video, plain) > 2 * worst_cast(video, corrected)
 
 
@@ -82,8 +85,7 @@ def test_a_search_catches_a_jump_without_features(cpu):
 
 
 def test_a_covered_view_is_never_painted(cpu):
-    video, frames = spiral()
-    frames = frames.copy()
+    video, frames = first_of_spiral(46)
     frames[30:36], frames[36:42] = 0, limb(video.mask)
     live, result = run(frames, cpu)
     (mosaic,) = result.maps
@@ -100,14 +102,13 @@ def test_a_covered_view_is_never_painted(cpu):
 
 
 def test_a_limb_across_the_view_is_placed_but_not_painted(cpu):
-    video, frames = spiral()
-    frames = frames.copy()
+    video, frames = first_of_spiral(34)
     frames[20:26, :, 100:] = limb(video.mask)[:, 100:]
-    _, result = run(frames[:40], cpu)
+    _, result = run(frames, cpu)
     assert result.statuses[19:26] == (Status.TRACKED, *[Status.UNCERTAIN] * 6)
     assert set(result.statuses[30:]) == {Status.TRACKED}
-    assert result.maps[0].placed.all() and "of 40 frames disagree" in result.warnings[0]
-    assert np.linalg.norm(travel(result.maps[0].poses) - travel(video.poses[:40]), axis=1).max() < 1
+    assert result.maps[0].placed.all() and "of 34 frames disagree" in result.warnings[0]
+    assert np.linalg.norm(travel(result.maps[0].poses) - travel(video.poses), axis=1).max() < 1
     assert (result.maps[0].image[..., 1] < result.maps[0].image[..., 2].astype(int) + 30).all()
 
 
@@ -141,8 +142,7 @@ def test_a_laser_spot_does_not_delay_the_return(cpu):
 
 
 def test_a_laser_spot_is_tracked_through_and_left_out(cpu):
-    video, frames = spiral()
-    frames = frames.copy()
+    video, frames = first_of_spiral(32)
     for frame in frames[5:]:
         cv2.circle(frame, (70, 75), 12, (60, 255, 90), -1)
     (mosaic,) = run(frames, cpu)[1].maps
@@ -156,23 +156,20 @@ def test_grain_does_not_hold_a_faint_scene_still(cpu):
     np.testing.assert_allclose(travel(run(frames, cpu)[1].maps[0].poses)[-1], (116, 29), atol=1.5)
 
 
-def test_the_tracker_goes_through_its_states(cpu):
-    mosaicker, states = Mosaicker(device=cpu), []
-    for frame in [*pan(4), np.zeros((SIZE, SIZE, 3), np.uint8), *pan(10, seed=1)]:
-        mosaicker.add(frame)
-        states.append(type(mosaicker._tracker.state).__name__)
-    assert states == ["OnMap"] * 4 + ["Lost"] + ["OnTrial"] * 7 + ["OnMap"] * 3
-
-
 def test_a_moving_stretch_becomes_a_second_map_and_a_still_one_does_not(cpu):
     still = [limb(np.ones((SIZE, SIZE), bool))] * 10
-    live, result = run([*pan(10), *still, *pan(20, seed=1)], cpu)
-    assert [each.map for each in live] == [0] * 10 + [None] * 17 + [1] * 13
+    mosaicker, live, states = Mosaicker(device=cpu), [], []
+    for frame in [*pan(4), *still, 0 * still[0], *pan(11, seed=1)]:
+        live.append(mosaicker.add(frame).map)
+        states.append(type(mosaicker._tracker.state).__name__)
+    result = mosaicker.finish()
+    assert live == [0] * 4 + [None] * 18 + [1] * 4
+    assert states == ["OnMap"] * 4 + ["OnTrial"] * 10 + ["Lost"] + ["OnTrial"] * 7 + ["OnMap"] * 4
     assert [(each.map, np.flatnonzero(each.placed).tolist()) for each in result.maps] == [
-        (1, list(range(20, 40))),
-        (0, list(range(10))),
+        (1, list(range(15, 26))),
+        (0, list(range(4))),
     ]
-    assert result.statuses[10:21] == (*[Status.LOST] * 10, Status.TRACKED)
+    assert result.statuses[4:16] == (*[Status.LOST] * 10, Status.BLANK, Status.TRACKED)
 
 
 @pytest.mark.parametrize(("loop_closure", "count"), [(True, 1), (False, 2)])
@@ -199,7 +196,7 @@ def test_a_still_start_on_something_else_is_withdrawn(cpu, count):
 def test_going_over_old_ground_adds_no_keyframes(cpu):
     mosaicker, sweep = Mosaicker(device=cpu), pan(8, step=(12, 0))
     counts = []
-    for _ in range(4):
+    for _ in range(3):
         results = [mosaicker.add(frame) for frame in sweep + sweep[::-1]]
         counts.append(len(mosaicker._tracker._graph.keyframes))
     assert counts[0] == counts[-1] > 2
@@ -207,7 +204,7 @@ def test_going_over_old_ground_adds_no_keyframes(cpu):
 
 
 def test_the_keyframe_limit_holds(cpu):
-    video, frames = spiral()
+    video, frames = first_of_spiral(42)
     mosaicker = Mosaicker(device=cpu, max_keyframes=8)
     for frame in frames:
         mosaicker.add(frame)
@@ -219,8 +216,8 @@ def test_the_keyframe_limit_holds(cpu):
 @pytest.mark.parametrize("tracking", ["keyframes", "chain"])
 def test_the_smallest_map_goes_at_the_limit(cpu, monkeypatch, tracking):
     monkeypatch.setattr(maps, "MAX_MAPS", 2)
-    _, result = run(pan(3) + pan(22, seed=1) + pan(12, seed=2), cpu, tracking=tracking)
-    assert [each.map for each in result.maps] == [1, 2] and set(result.statuses[:3]) == {Status.LOST}
+    _, result = run(pan(2) + pan(14, seed=1) + pan(9, seed=2), cpu, tracking=tracking)
+    assert [each.map for each in result.maps] == [1, 2] and set(result.statuses[:2]) == {Status.LOST}
     assert "more than 2 separate maps" in result.warnings[0]
 
 

@@ -85,7 +85,7 @@ class Atlas:
 
     def veil(self, bodies: Bodies) -> None:
         """Hide a body that has just been found in the newest keyframes, which it may have been entering."""
-        keys = list(self.graph.keyframes)[: -2 * RECENT : -1]
+        keys = list(self.graph.keyframes)[: -3 * RECENT : -1]
         shots = [self.graph.keyframes[key].shot for key in keys]
         for key, shot, veil in zip(keys, shots, bodies.before(shots), strict=False):
             if veil is not None and (shot.veil is None or (veil != shot.veil).any()):

@@ -13,10 +13,10 @@ from medkernels.mosaic.warps import BENDS, MOTIONS, TERMS, Warp
 
 USUAL = np.array([np.log(1.6), 0, 0])  # `Scope.unknowns`, with a field of 64 degrees
 # Standard deviations. Those of zoom and tilt are several times a scope's, since keyframes in a row say much the same.
-ZOOM, STRETCH, TILT = 0.6, 0.01, 1.0
-LEAST_TILT, TILT_PER_SEEN = 0.03, 4.0
+ZOOM, STRETCH, TILT = 0.6, 0.005, 3.0
+LEAST_TILT, TILT_PER_SEEN = 0.03, 8.0
 STEEP = 0.45  # a tilt of 35 degrees, past which more soon becomes very unlikely: the horizon would come into view
-STRETCH_PER_BEND = 1.0  # bumps stretch a view as well as bend it
+STRETCH_PER_BEND = 0.3  # bumps stretch a view as well as bend it
 LEAST_BEND, MOST_BEND = 2e-5, 0.007
 BEND_PER_RELIEF, FLAT_RELIEF = 4.0, 5e-4  # the rim and the pixels give flat tissue that much
 _NUDGE = 1e-6

@@ -59,6 +59,13 @@ class _Body:
         cells = joined(alike.reshape(CELLS, CELLS), grown(self.cells.reshape(CELLS, CELLS), travel)).ravel()
         return replace(self, cells=cells, absent=0) if cells.any() else None
 
+    def spread(self, looks: np.ndarray, strangeness: np.ndarray) -> "_Body":
+        """Over the rest of itself in one view, whose shading its first cells did not show."""
+        body = self
+        for _ in range(3):
+            body = _Body.of((body.found(distances(looks, body.looks), strangeness) or body).cells, looks, strangeness)
+        return body
+
     def carried(self, step: np.ndarray | None) -> "_Body | None":
         """In the next frame; None for a patch that has gone along with the scene, as a fresh burn does."""
         middle = CELL_CENTRES[self.cells].mean(axis=0)
@@ -127,9 +134,7 @@ class Bodies:
         strangeness[hidden] = 0
         if not (seeds := _cores(seeds & (strangeness > DISTINCT))).any():
             return None
-        body = _Body.of(seeds, looks, strangeness)
-        for _ in range(3):
-            body = _Body.of((body.found(distances(looks, body.looks), strangeness) or body).cells, looks, strangeness)
+        body = _Body.of(seeds, looks, strangeness).spread(looks, strangeness)
         if not (is_suspect or body.has_moved(changes, hidden)) or _veil(shot, body.cells, shot.veil) is None:
             return None
         self._bodies.append(body)
@@ -161,9 +166,11 @@ class Bodies:
     def _traced(self, earlier: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
         body = self._bodies[-1]
         for looks in map(self._recall.looks, earlier):
-            if (found := body.found(distances(looks, body.looks), self._recall.strangeness(looks), 2)) is None:
+            strangeness = self._recall.strangeness(looks, in_hindsight=True)
+            if (found := body.found(distances(looks, body.looks), strangeness, 2)) is None:
                 return
-            yield (body := found).cells
+            whole = found.spread(looks, strangeness)
+            yield (body := whole if whole.strangeness > OBVIOUS else found).cells
 
 
 def _grown(cells: np.ndarray, steps: int) -> np.ndarray:

@@ -10,6 +10,7 @@ from medkernels.mosaic.view.shots import Shot, joined
 
 JUDGED = 0.3  # of a tile must have been compared
 UNLIKE, ALIKE = 0.5, 0.7  # a tile's correlation
+QUIETEST = 0.003  # the least usual difference, which only video without noise is under
 STRONG = 4.0  # times the usual difference of tiles
 # Tiles in a run, and how many times the usual difference most of them have. In real video, debris reaches 15.
 BEGINS, GOES_ON, HINTS = (4, 24.0), (2, 12.0), (4, 14.0)
@@ -20,7 +21,7 @@ def _differences(tiles: np.ndarray) -> tuple[np.ndarray, float]:
     """Of each of a `Fit`'s tiles, or zero if too little of it was compared; and the usual one."""
     compared, own, other, product = tiles.T
     differences = (own + other - 2 * product) * (compared > JUDGED) / np.maximum(compared, JUDGED)
-    return differences, float(np.sort(differences)[-(2 * np.count_nonzero(compared > JUDGED) // 3)])
+    return differences, max(float(np.sort(differences)[-(2 * np.count_nonzero(compared > JUDGED) // 3)]), QUIETEST)
 
 
 def _correlations(tiles: np.ndarray) -> np.ndarray:

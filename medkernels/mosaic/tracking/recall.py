@@ -127,13 +127,15 @@ class Recall:
     def looks(self, exposed: np.ndarray) -> np.ndarray:
         return np.hstack([(exposed - self._shading) @ _TO_LOOK, UNEVEN * CELL_CENTRES], dtype=np.float32)
 
-    def strangeness(self, looks: np.ndarray) -> np.ndarray:
-        """Each one's distance from the tissue's, in most of the `OLD` sights."""
+    def strangeness(self, looks: np.ndarray, in_hindsight: bool = False) -> np.ndarray:
+        """Each one's distance from the tissue's, in most of the `OLD` sights; or else in any, if some may hold the body."""
         if not self._tissue:
             for each in (self._trusted[min(age, len(self._trusted) - 1)] for age in OLD):
                 is_tissue = ~grown(each.hidden | self._doubted).ravel() & np.isfinite(each.colours[:, 0])
                 self._tissue.append(self.looks(each.colours)[is_tissue])
         a, b, c = (distances(looks, each) for each in self._tissue)
+        if in_hindsight:
+            return np.maximum(np.maximum(a, b), c)
         before = np.maximum(np.minimum(a, b), np.minimum(np.maximum(a, b), c))
         return np.clip(distances(looks, self.still), before - DRIFT, before)
 

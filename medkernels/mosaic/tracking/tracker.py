@@ -147,7 +147,7 @@ class KeyframeTracker(Tracker):
         return *self._search(shot), None
 
     def _accept_lasting_change(self, trail: Trail) -> None:
-        """What goes on differing from the map, in the tissue's own colours, is the tissue as it is now."""
+        """What goes on differing from the map, and is no body, is the tissue as it is now."""
         is_unexplained = not trail.last.is_clean and replace(trail.last.shot, veil=self._veil).veiled_share <= TOLERATED
         trail.differing = trail.differing % (LASTING + 1) + 1 if is_unexplained else 0
         if trail.differing > LASTING:
