@@ -85,7 +85,7 @@ def test_a_search_catches_a_jump_without_features(cpu):
 
 
 def test_a_covered_view_is_never_painted(cpu):
-    video, frames = first_of_spiral(46)
+    video, frames = first_of_spiral(60)
     frames[30:36], frames[36:42] = 0, limb(video.mask)
     live, result = run(frames, cpu)
     (mosaic,) = result.maps
@@ -216,7 +216,7 @@ def test_the_keyframe_limit_holds(cpu):
 @pytest.mark.parametrize("tracking", ["keyframes", "chain"])
 def test_the_smallest_map_goes_at_the_limit(cpu, monkeypatch, tracking):
     monkeypatch.setattr(maps, "MAX_MAPS", 2)
-    _, result = run(pan(2) + pan(14, seed=1) + pan(9, seed=2), cpu, tracking=tracking)
+    _, result = run(pan(2) + pan(14, seed=1) + pan(12, seed=2), cpu, tracking=tracking)
     assert [each.map for each in result.maps] == [1, 2] and set(result.statuses[:2]) == {Status.LOST}
     assert "more than 2 separate maps" in result.warnings[0]
 

@@ -57,7 +57,8 @@ class _Body:
         alike = apart < np.minimum(NEARER * strangeness, REACH * self.strangeness)
         alike &= strangeness > max(FAINT * self.strangeness, DISTINCT)
         cells = joined(alike.reshape(CELLS, CELLS), grown(self.cells.reshape(CELLS, CELLS), travel)).ravel()
-        return replace(self, cells=cells, absent=0) if cells.any() else None
+        most = 3 * self.cells.sum() + 2 * SPOT_CELLS  # nothing grows faster: more is tissue that has come to look odd
+        return replace(self, cells=cells, absent=0) if 0 < cells.sum() <= most else None
 
     def spread(self, looks: np.ndarray, strangeness: np.ndarray) -> "_Body":
         """Over the rest of itself in one view, whose shading its first cells did not show."""
@@ -165,11 +166,12 @@ class Bodies:
 
     def _traced(self, earlier: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
         body = self._bodies[-1]
+        is_wide = not body.is_spot  # and so may have been there for long
         for looks in map(self._recall.looks, earlier):
-            strangeness = self._recall.strangeness(looks, in_hindsight=True)
+            strangeness = self._recall.strangeness(looks, in_hindsight=is_wide)
             if (found := body.found(distances(looks, body.looks), strangeness, 2)) is None:
                 return
-            whole = found.spread(looks, strangeness)
+            whole = found.spread(looks, strangeness) if is_wide else found
             yield (body := whole if whole.strangeness > OBVIOUS else found).cells
 
 

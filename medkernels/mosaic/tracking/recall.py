@@ -128,7 +128,7 @@ class Recall:
         return np.hstack([(exposed - self._shading) @ _TO_LOOK, UNEVEN * CELL_CENTRES], dtype=np.float32)
 
     def strangeness(self, looks: np.ndarray, in_hindsight: bool = False) -> np.ndarray:
-        """Each one's distance from the tissue's, in most of the `OLD` sights; or else in any, if some may hold the body."""
+        """Each one's distance from the tissue's, in most `OLD` sights; in hindsight, in any: some may hold a body."""
         if not self._tissue:
             for each in (self._trusted[min(age, len(self._trusted) - 1)] for age in OLD):
                 is_tissue = ~grown(each.hidden | self._doubted).ravel() & np.isfinite(each.colours[:, 0])
