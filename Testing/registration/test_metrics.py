@@ -9,7 +9,7 @@ from scipy.spatial.transform import Rotation
 
 from medkernels import RegistrationParameters, Volume
 from medkernels.registration import Transform, pyramid
-from medkernels.registration.backend import TALLY_ONE
+from medkernels.registration.backend import EXCLUDED, FIXED_POINT_ONE, TALLY_ONE
 from medkernels.registration.devices import open_backend
 from medkernels.registration.images import prepare
 from medkernels.registration.models.affine import Affine
@@ -103,6 +103,25 @@ def test_value_and_gradient_match_float64(device, metrics):
         step = uphill(gradient)
         ahead, behind = (expected(backend, similarity, coefficients + s * step, metrics, used)[0] for s in (1, -1))
         assert np.sum(gradient * step) == pytest.approx((ahead - behind) / 2, rel=2e-3)
+
+
+@pytest.mark.parametrize(("shape", "radius"), [((3, 70, 2), 1), ((1, 20, 40), 16), ((9, 5, 17), 7)])
+def test_boxes_of_any_size_correlate_as_in_float64(device, shape, radius):
+    rng = np.random.default_rng(0)
+    fixed, samples, used = rng.random(shape, np.float32), rng.random((*shape, 4), np.float32), rng.random(shape) > 0.2
+    samples[..., 3] += fixed
+    with open_backend(device) as backend:
+        windows, total = backend.kernels("correlation").prepare(shape, radius), backend.zeros((1,), np.int64)
+        windows.describe(backend.upload(np.uint8(~used * EXCLUDED)), backend.upload(fixed))
+        slopes = backend.download(windows.compare(backend.upload(samples), 1 / used.sum(), total)) * used
+        found = backend.download(total)[0] / FIXED_POINT_ONE / used.sum()
+    step = uphill(slopes)
+    behind, here, ahead = (
+        reference.local_correlation(fixed, samples[..., 3] + sign * step.astype(float), used, radius, VARIANCE_FLOOR)
+        for sign in (-1, 0, 1)
+    )
+    assert found == pytest.approx(here, abs=2e-5)
+    assert np.sum(slopes * step) == pytest.approx((ahead - behind) / 2, rel=2e-3)
 
 
 def test_channels_and_guides_add_their_own_costs_over_their_own_voxels(device):

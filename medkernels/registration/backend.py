@@ -174,12 +174,3 @@ def filtered(backend: Backend, array: Array, bands: Sequence[np.ndarray | None])
             kernels.filter(array, backend.constant(band), axis, target)
             array = target
     return array
-
-
-def filter_along_axes(
-    kernels: BandKernels, source: Array, bands: Sequence[Array], first_axis: int, target: Array
-) -> None:
-    """Three device bands along successive axes, into `target`. It allocates nothing, and so overwrites `source` too."""
-    for axis, band in enumerate(bands, first_axis):
-        kernels.filter(source, band, axis, target)
-        source, target = target, source

@@ -7,7 +7,7 @@ import numpy as np
 from medkernels.device import DeviceArray as Array
 from medkernels.device.structs import xyz
 from medkernels.registration import splines
-from medkernels.registration.backend import EXCLUDED, FIXED_POINT_ONE, filter_along_axes
+from medkernels.registration.backend import EXCLUDED, FIXED_POINT_ONE
 from medkernels.registration.cuda import bands
 from medkernels.registration.cuda.backend import CudaKernels
 from medkernels.registration.terms.descriptors import NOISE, PATCH, PLAIN, Comparison, DescriptorKernels
@@ -46,7 +46,10 @@ class _Vectors(Comparison):
 
     def _blur(self) -> None:
         """From the first buffer to the second. It is its own adjoint."""
-        filter_along_axes(self._bands, self._first, self._blurs, 0, self._second)
+        source, target = self._first, self._second
+        for axis, blur in enumerate(self._blurs):
+            self._bands.filter(source, blur, axis, target)
+            source, target = target, source
 
     def _each(self, name: str, *args: object) -> None:
         self._kernels.each(name, self._links.size, xyz(self._links.shape), *args)
