@@ -4,6 +4,7 @@ import contextlib
 import os
 import subprocess
 import sys
+import threading
 from pathlib import Path
 
 import numpy as np
@@ -81,6 +82,23 @@ def test_a_write_that_runs_out_of_room_fails_and_keeps_the_earlier_file(tmp_path
     with pytest.raises(OSError, match="could not be written"), files_limited_to(room):
         write(path)
     assert contents(tmp_path) == before
+
+
+def test_a_disk_that_fills_while_threads_compress_ends_in_an_error_and_not_a_hang(tmp_path, monkeypatch):
+    monkeypatch.setenv("MEDKERNELS_THREADS", "2")
+    volume, errors = Volume(np.random.default_rng(0).integers(255, size=(200, 256, 256), dtype=np.uint8)), []
+
+    def write():
+        try:
+            write_volume(tmp_path / "a.nii.gz", volume)
+        except OSError as error:
+            errors.append(error)
+
+    with files_limited_to(50_000):
+        (thread := threading.Thread(target=write, daemon=True)).start()
+        thread.join(60)
+    assert "could not be written" in str(errors)
+    assert contents(tmp_path) == {}
 
 
 @pytest.mark.parametrize("suffix", [".nrrd", ".nhdr", ".mha", ".mhd", ".tfm", ".h5"])

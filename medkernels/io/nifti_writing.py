@@ -1,6 +1,10 @@
 """Writes NIfTI with the header that ITK would give it. ITK itself compresses on one thread, and misses a full disk."""
 
+import contextlib
+import io
+from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -18,7 +22,6 @@ _THREAD_BYTES = 1 << 20  # the least that is worth another compressing thread
 
 def write(path: Path, image: Volume | Series) -> None:
     import nibabel
-    from isal import igzip_threaded
 
     grid = image.grid if isinstance(image, Series) else image
     array = np.asarray(image.array)
@@ -45,10 +48,23 @@ def write(path: Path, image: Volume | Series) -> None:
     if len(voxels) > 1:
         header.set_intent("vector")
 
-    threads = min(1 + array.nbytes // _THREAD_BYTES, CpuDevice().threads)
-    with igzip_threaded.open(path, "wb", threads=threads) if path.suffix == ".gz" else path.open("wb") as file:
+    step = max(1, _PIECE_BYTES // voxels[0, 0, 0].nbytes)
+    with _opened(path, min(1 + array.nbytes // _THREAD_BYTES, CpuDevice().threads)) as file:
         file.write(header.binaryblock.ljust(_DATA_OFFSET, b"\0"))
-        step = max(1, _PIECE_BYTES // voxels[0, 0, 0].nbytes)
         for frame in (frame for component in voxels for frame in component):
             for start in range(0, len(frame), step):
                 file.write(np.ascontiguousarray(frame[start : start + step]).reshape(-1).view(np.uint8).data)
+
+
+@contextlib.contextmanager
+def _opened(path: Path, threads: int) -> Iterator[Any]:
+    from isal import igzip_threaded
+
+    with path.open("wb") as file:
+        if path.suffix != ".gz":
+            yield file
+            return
+        # Into memory: were the library's own thread to meet a full disk, the others would wait for it for ever.
+        with igzip_threaded.open(packed := io.BytesIO(), "wb", threads=threads) as packing:
+            yield packing
+        file.write(packed.getbuffer())
