@@ -1,17 +1,21 @@
 """Warps, and their adjustment from links with known truth."""
 
+import cv2
 import numpy as np
 import pytest
 
-from medkernels.mosaic.homography import jacobians, motion, normalised, scaling, transform
-from medkernels.mosaic.map.adjustment import Points, attach, readjust
+from medkernels.mosaic.homography import jacobians, motion, normalised, scaling, shape_of, transform
+from medkernels.mosaic.map.adjustment import Points, attach, extend, readjust
 from medkernels.mosaic.map.checks import runaways
 from medkernels.mosaic.map.graph import Graph
 from medkernels.mosaic.map.links import Link
+from medkernels.mosaic.map.scope import Scope
 from medkernels.mosaic.map.systems import DENSE, solve_blocks
 from medkernels.mosaic.view.geometry import cell_centres
 from medkernels.mosaic.warps import BENDS, Fitter, Warp
 from medkernels.progress import silent
+from Testing.mosaic.bowl import Bowl
+from Testing.mosaic.scenes import SIZE
 
 TILES = 0.8 * cell_centres(5)
 
@@ -74,6 +78,21 @@ def test_new_keyframes_are_attached_without_moving_the_old():
     attach(graph, 0, 8, 3, range(20), silent)
     np.testing.assert_array_equal(graph.stacked(range(20)), before)
     assert drift(graph, truth) < 1e-3
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_the_scale_holds_over_bumps_between_adjustments(seed):
+    bowl, keys = Bowl(40, 1 / 400, seed=seed), range(40)
+    seen = np.array([bowl.tissue(key, (SIZE - 1 + TILES * SIZE) / 2) for key in keys])
+    truth = Fitter(TILES).warps(np.array([cv2.findHomography(TILES, each)[0] for each in seen]), seen)
+    graph = Graph(dict.fromkeys(keys), {0: truth[0]}, dict.fromkeys(keys, 0), {}, {0: Scope().seeing(truth, [0.002])})
+    for key in keys[1:]:
+        matrix = normalised(np.linalg.inv(truth.matrix[key - 1]) @ truth.matrix[key])
+        shifts = transform(np.linalg.inv(matrix), truth[key - 1].backward(seen[key])) - TILES
+        sureness = np.outer(np.hypot(*transform(matrix, TILES).T) < 0.9, [1e6, 0, 1e6])
+        graph.links[key - 1, key] = Link.measured(matrix, np.column_stack([TILES, shifts, sureness]), 0)
+        extend(graph, key - 1, key, 8)
+    assert abs(shape_of(graph.stacked(keys)) - shape_of(truth.matrix))[:, 3].max() < np.log(1.5)
 
 
 @pytest.mark.parametrize("count", [5, DENSE // 4 + 1])

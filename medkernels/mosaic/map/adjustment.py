@@ -122,7 +122,7 @@ def extend(graph: Graph, parent: int, key: int, freedoms: int) -> None:
     scope = graph.scopes.get(graph.maps[key]) or Scope().seeing(warps, [graph.links[parent, key].relief])
     points = Points(graph, [(parent, key)], [parent, key], SLACK * scope.bend)
     (by_link,), (errors,) = _weighted(points, points.compare(warps), size, doubts_links=False)
-    by_views, departures = expectations(warps, scope, size)
+    by_views, departures = expectations(warps, scope.wary(), size)
     of_parent, of_key = by_views[..., :size].swapaxes(1, 2) @ by_views[..., :size]
     normal, slope = by_link.T @ by_link + WEAKEST * np.eye(2 * size), by_link.T @ errors
     normal[:HELD, :HELD] += PINNED * np.eye(HELD)

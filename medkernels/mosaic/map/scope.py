@@ -17,7 +17,7 @@ ZOOM, STRETCH, TILT = 0.6, 0.005, 3.0
 LEAST_TILT, TILT_PER_SEEN = 0.03, 8.0
 STEEP = 0.45  # a tilt of 35 degrees, past which more soon becomes very unlikely: the horizon would come into view
 STRETCH_PER_BEND = 0.3  # bumps stretch a view as well as bend it
-LEAST_BEND, MOST_BEND = 2e-5, 0.007
+LEAST_BEND, BUMPY, MOST_BEND = 2e-5, 0.003, 0.007
 BEND_PER_RELIEF, FLAT_RELIEF = 4.0, 5e-4  # the rim and the pixels give flat tissue that much
 _NUDGE = 1e-6
 _NUDGES = _NUDGE * np.eye(12, 11, -1)  # none, and one for each motion and each unknown of the scope
@@ -57,6 +57,10 @@ class Scope:
     def stepped(self, step: np.ndarray) -> "Scope":
         log_focal, lens, bowl = (self.unknowns + step).tolist()
         return replace(self, log_focal=log_focal, lens=lens, bowl=bowl)
+
+    def wary(self) -> "Scope":
+        """For a view that no later one checks. The stretch that bumps leave would pass for ever more tilt, and zoom."""
+        return replace(self, tilt=min(self.tilt, STEEP * max(BUMPY / self.bend, 1)))
 
     def seeing(self, warps: Warp, reliefs: list[float]) -> "Scope":
         """Flat tissue keeps its views stiff, so that they do not drift; tissue with relief lets them bend."""
