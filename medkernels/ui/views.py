@@ -119,7 +119,7 @@ class Layout:
             view.SetOrientation(_nearest_orientation(volume))
             if (parent := volume.GetParentTransformNode()) is None or parent.IsTransformToWorldLinear():
                 view.RotateToVolumePlane(volume, False)
-            logic.FitSliceToBackground()  # the other layer may lie far away
+            logic.FitSliceToFirst()  # the other layer may lie far away
             logic.SnapSliceOffsetToIJK()
 
     def align(self, key: str) -> None:
