@@ -114,7 +114,9 @@ def reopen(name, path):
         abs(now - then) <= 1 for now, then in zip(after.shape, before.shape, strict=True)
     )  # a map's edge may move
     shared = tuple(slice(min(sides)) for sides in zip(after.shape, before.shape, strict=True))
-    difference = abs(after[shared] - before[shared]).mean() / before.std()
+    compared = (after[shared] == 0) == (before[shared] == 0)  # and so may the rim of what is painted
+    assert compared.mean() > 0.95, compared.mean()
+    difference = abs(after[shared] - before[shared])[compared].mean() / before.std()
     assert difference < 0.05, difference
     test.tearDown()
 
