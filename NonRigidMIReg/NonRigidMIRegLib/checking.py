@@ -125,7 +125,9 @@ class CheckSection:
             self.dialog.close()
         dialog = self.dialog = qt.QDialog(slicer.util.mainWindow())
         dialog.windowTitle = self._panel.parameterNode.outputTransform.GetName()
-        picture, buttons = qt.QLabel(), qt.QDialogButtonBox(qt.QDialogButtonBox.Save | qt.QDialogButtonBox.Close)
+        picture, buttons = qt.QLabel(), qt.QDialogButtonBox()
+        # PythonQt would take these for an orientation in the constructor.
+        buttons.setStandardButtons(qt.QDialogButtonBox.Save | qt.QDialogButtonBox.Close)
         height = min(len(pixels), int(SCREEN_SHARE * slicer.app.desktop().availableGeometry().height()))
         picture.setPixmap(
             qt.QPixmap.fromImage(qt.QImage(str(self.picturePath)).scaledToHeight(height, qt.Qt.SmoothTransformation))
@@ -140,4 +142,4 @@ class CheckSection:
     def _savePicture(self) -> None:
         if path := qt.QFileDialog.getSaveFileName(self.dialog, _("Save the picture"), "check.png", "PNG (*.png)"):
             with slicer.util.tryWithErrorDisplay(_("The picture was not saved.")):
-                shutil.copyfile(self.picturePath, path)
+                shutil.copyfile(self.picturePath, path if Path(path).suffix else f"{path}.png")

@@ -13,7 +13,7 @@ from NonRigidMIRegLib import display
 from NonRigidMIRegLib.carrying import drawnOn
 from NonRigidMIRegLib.sequence import SequenceTask, StabilizeTask, stabilizingDefaults
 from NonRigidMIRegLib.task import RegistrationTask
-from NonRigidMIRegLib.template import TemplateTask, transformsOf
+from NonRigidMIRegLib.template import TemplateTask, templateClass, transformsOf
 
 
 class Mode:
@@ -173,7 +173,10 @@ class TemplateMode(Mode):
         return "" if len(self._volumes()) >= 2 else _("Choose two volumes or more.")
 
     def makeTask(self, **settings: Any) -> Task:
-        return TemplateTask(self._volumes(), output=self.node.templateVolume, rounds=self.node.rounds, **settings)
+        volumes, output = self._volumes(), self.node.templateVolume
+        if output is not None and output.GetClassName() != templateClass(volumes):
+            output = None  # a grey node cannot take a colour average, nor the reverse
+        return TemplateTask(volumes, output=output, rounds=self.node.rounds, **settings)
 
     def takeResult(self, result: Any) -> None:
         super().takeResult(result)

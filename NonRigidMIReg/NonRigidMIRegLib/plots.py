@@ -33,15 +33,14 @@ def plotProgress(history: Sequence[Iteration], report: Mapping[str, Any], view: 
     )
     chart = _plot(view, np.arange(len(curve)), lines, title, _("Iteration, coarse to fine"), _("Share of the gain, %"))
     chart.SetYAxisRange(min(curve.min(initial=0), 0), HEADROOM_PERCENT)
-    chart.SetYAxisRangeAuto(False)
 
 
 def plotMotion(table: Any, view: Any) -> None:
     """From the table of a stabilized sequence."""
     columns = {_("From the fixed frame"): "displacement_mm", _("From the frame before"): "step_mm"}
     lines = {label: np.array(read_column(table, name), float) for label, name in columns.items()}
-    chart = _plot(view, np.array(read_column(table, "frame")), lines, "", _("Frame"), _("Mean motion, mm"))
-    chart.SetYAxisRangeAuto(True)
+    chart = _plot(view, np.array(read_column(table, "frame")), lines, _("Motion"), _("Frame"), _("Mean, mm"))
+    chart.SetYAxisRange(0, (np.nanmax([*lines.values()]) or 1) * HEADROOM_PERCENT / 100)
 
 
 def _plot(view: Any, x: np.ndarray, lines: dict[str, np.ndarray], title: str, xTitle: str, yTitle: str) -> Any:
@@ -57,6 +56,7 @@ def _plot(view: Any, x: np.ndarray, lines: dict[str, np.ndarray], title: str, xT
             chart.AddAndObservePlotSeriesNodeID(_series(table, number, name, color).GetID())
         chart.SetXAxisTitle(xTitle)
         chart.SetYAxisTitle(yTitle)
+        chart.SetYAxisRangeAuto(False)
         chart.SetLegendVisibility(hasLines)
         chart.SetTitle(title)
         chart.SetTitleVisibility(bool(title))

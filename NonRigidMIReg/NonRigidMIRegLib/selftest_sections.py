@@ -1,5 +1,7 @@
 """The self-test of steering, carrying and checking, and of series and templates."""
 
+from unittest import mock
+
 import numpy as np
 import qt
 import slicer
@@ -7,7 +9,7 @@ from slicer.util import arrayFromMarkupsControlPoints, arrayFromVolume
 
 from medkernels.mrml import sequences
 from medkernels.mrml.images import add_volume, write_volume
-from medkernels.mrml.nodes import ROI, SEQUENCE, VECTOR_VOLUME, add_node, find_helper
+from medkernels.mrml.nodes import ROI, SCALAR_VOLUME, SEQUENCE, VECTOR_VOLUME, add_node, find_helper
 from medkernels.mrml.snapshots import Snapshot
 from medkernels.mrml.tables import read_column
 from medkernels.ui.views import PLOT
@@ -85,8 +87,15 @@ class SectionTests(PairTest):
         self.waitUntilIdle()
         self.assertEqual(ui.overlapTable.item(1, 1).data(qt.Qt.DisplayRole), after)
         self.press(ui.pictureButton)
-        self.assertFalse(qt.QImage(str(self.panel.checks.picturePath)).isNull())
         self.assertTrue(self.panel.checks.dialog.visible)
+        with mock.patch.object(qt, "QFileDialog") as files:
+            files.getSaveFileName.return_value = str(self.folder / "check")
+            self.panel.checks.dialog.findChild(qt.QDialogButtonBox).button(qt.QDialogButtonBox.Save).click()
+        self.assertFalse(qt.QImage(str(self.folder / "check.png")).isNull())
+        ui.directionComboBox.currentIndex = 1
+        ui.directionComboBox.activated(1)
+        ticked = {each.GetName() for each in ui.carriedSelector.checkedNodes()}
+        self.assertEqual(ticked & {"Fixed segments", "Moving segments"}, {"Fixed segments"})
 
     def test_aStrayLandmarkIsWarnedOfAndItsRowLeadsToIt(self) -> None:
         self.needWindow()
@@ -129,7 +138,9 @@ class SectionTests(PairTest):
             np.testing.assert_allclose(shifts, [0, 2 * still.spacing[0]], atol=0.2)
             self.assertShown("After", sequences.proxy_of(self.ui.warpedSequenceSelector.currentNode()))
             if self.hasWindow:
-                self.assertEqual(self.panel.views.view(PLOT).GetPlotChartNode().GetXAxisTitle(), "Frame")
+                chart = self.panel.views.view(PLOT).GetPlotChartNode()
+                self.assertEqual(chart.GetXAxisTitle(), "Frame")
+                self.assertGreater(chart.GetYAxisRange()[1], 1.2 * shifts[1], "the legend covers the curve")
             self.saveAndReopen()
 
     def test_severalVolumesGiveATemplateThatLiesBetweenThem(self) -> None:
@@ -147,3 +158,17 @@ class SectionTests(PairTest):
             points.SetAndObserveTransformNodeID(slicer.util.getNode(f"{name} to Average template").GetID())
         fixed, moving = (arrayFromMarkupsControlPoints(points, world=True) for points in self.example[2:])
         self.assertLess(np.linalg.norm(fixed - moving, axis=1).mean(), apart / 2)
+
+    def test_aColourTemplateFollowsAGreyOne(self) -> None:
+        self.chooseInputs()
+        node = self.panel.parameterNode
+        node.mode, node.rounds, node.templateVolume = "template", 2, add_node(SCALAR_VOLUME, "Grey average")
+        self.panel.optionsForm.edit("preset", "rigid")
+        for volume in self.example[:2]:
+            grey, colour = Snapshot.of(volume, "volume").in_world(), add_node(VECTOR_VOLUME, "Colour")
+            voxels = (grey.array[..., None] * [0.25, 0.15, 0.1]).astype(np.uint8)
+            write_volume(colour, grey.with_array(voxels, is_vector=True), (0, 255))
+            self.ui.templateInputsSelector.check(colour)
+        self.press(self.ui.applyButton)
+        self.assertEqual(arrayFromVolume(node.templateVolume).shape[-1], 3)
+        self.assertShown("After", node.templateVolume)

@@ -40,7 +40,7 @@ class TemplateTask(Task):
         self._snapshots = [
             Snapshot.of(node, "volume", ignoring=(*self._earlier.values(),), vectors=True) for node in volumeNodes
         ]
-        kinds = {"template": (VECTOR_VOLUME if volumeNodes[0].IsA(VECTOR_VOLUME) else SCALAR_VOLUME, "template")}
+        kinds = {"template": (templateClass(volumeNodes), "template")}
         self._outputs = Outputs({"template": output}, kinds, "Average", volumeNodes)
         self._device, self._options = device, options
         super().__init__([*volumeNodes, output, *self._earlier.values()])
@@ -79,6 +79,10 @@ class TemplateTask(Task):
             template.AddNodeReferenceID(TRANSFORMS, node.GetID())
             nodes.append(node)
         self.result = TemplateOutputs(template=template, transforms=nodes, device=self._device, warnings=found.warnings)
+
+
+def templateClass(volumeNodes: Sequence[Any]) -> str:
+    return VECTOR_VOLUME if volumeNodes[0].IsA(VECTOR_VOLUME) else SCALAR_VOLUME
 
 
 def transformsOf(template: Any) -> dict[Any, Any]:

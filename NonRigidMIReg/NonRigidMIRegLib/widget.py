@@ -18,7 +18,7 @@ from medkernels.ui.results import ResultFields
 from medkernels.ui.status import sentence
 from medkernels.ui.views import PLOT
 from NonRigidMIRegLib import display, plots
-from NonRigidMIRegLib.carrying import Carried, CarryTask
+from NonRigidMIRegLib.carrying import Carried, CarryTask, drawnOn
 from NonRigidMIRegLib.checking import CheckSection
 from NonRigidMIRegLib.inputs import liesUnder
 from NonRigidMIRegLib.labels import describe, optionRows
@@ -60,6 +60,7 @@ class NonRigidMIRegWidget(Panel):
         ui.fixedLandmarksSelector.connect("nodeAddedByUser(vtkMRMLNode*)", lambda node: styleNew(node, isFixed=True))
         ui.movingLandmarksSelector.connect("nodeAddedByUser(vtkMRMLNode*)", lambda node: styleNew(node, isFixed=False))
         ui.carryButton.connect("clicked()", lambda: self.startBeside(self._carryTask, self._showCarried))
+        ui.directionComboBox.connect("activated(int)", lambda index: self._tickForDirection())
         ui.carriedLabel.visible = False
         modes = {
             "pair": _("Two volumes"),
@@ -252,6 +253,14 @@ class NonRigidMIRegWidget(Panel):
                 *(node.carriedNodes if node.carryDirection != "back" else ()),
             ]
         display.keepAside(each for each in drawn if not liesUnder(each, (node.outputTransform,)))
+
+    def _tickForDirection(self) -> None:
+        """Tick the segmentations of the side to carry from, in place of those that lie on the other already."""
+        node = self.parameterNode
+        sides = node.movingVolume, node.fixedVolume
+        source, target = sides[::-1] if node.carryDirection == "back" else sides
+        kept = (each for each in node.carriedNodes if each not in (None, target, *drawnOn(target)))
+        node.carriedNodes = [*dict.fromkeys([*kept, *drawnOn(source)])]
 
     def _carryTask(self) -> Task:
         node = self.parameterNode
