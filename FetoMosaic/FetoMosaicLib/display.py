@@ -6,7 +6,7 @@ import numpy as np
 import slicer
 from slicer.i18n import tr as _
 
-from FetoMosaicLib.plane import COLOURS, FULL_RANGE, Plane
+from FetoMosaicLib.plane import HUES, Plane
 from FetoMosaicLib.session import Update
 from medkernels.mrml import sequences
 from medkernels.mrml.nodes import MODEL, SCALAR_VOLUME, VECTOR_VOLUME, find_helper, helper_node, remove_helper
@@ -33,9 +33,11 @@ def showRecording(sequence: Any, poses: Any) -> Any:
 
 def showFinished(video: Any, mosaic: Any, path: Any, marks: Any, fit: bool) -> None:
     """Any of the nodes may be None."""
+    # The draft has no scale, so its zoom may not suit the map.
+    wasDraft = VIEWS.background("Map") is find_helper(DRAFT_MAP) is not None
     removeDrafts()
     _showPicture("Video", video, fit)
-    _showPicture("Map", mosaic, fit)
+    _showPicture("Map", mosaic, fit or wasDraft)
     _showOnlyPath(path)
     if marks is not None and marks.GetPolyData() and marks.GetPolyData().GetNumberOfPoints():
         _drawOnMap(marks, None)
@@ -129,7 +131,7 @@ def drawOutline(plane: Plane, outline: np.ndarray) -> None:
 
 
 def _drawOnMap(modelNode: Any, color: tuple[float, float, float] | None) -> None:
-    """Without a colour, in those of its points."""
+    """Without a colour, in the hues of its points."""
     modelNode.CreateDefaultDisplayNodes()
     display = modelNode.GetDisplayNode()
     if display.GetVisibility() and display.GetViewNodeIDs() == (VIEWS.view("Map").GetID(),):
@@ -139,9 +141,11 @@ def _drawOnMap(modelNode: Any, color: tuple[float, float, float] | None) -> None
         display.SetSliceDisplayModeToProjection()
         display.SetSliceIntersectionThickness(2)
         if color is None:
-            display.SetScalarRangeFlag(display.UseDirectMapping)
-            display.SetScalarRange(FULL_RANGE)
-            display.SetActiveScalarName(COLOURS)
+            # Through a table, since Slicer logs an error at each change of a model that has direct colours.
+            display.SetAndObserveColorNodeID("vtkMRMLColorTableNodeFullRainbow")
+            display.SetScalarRangeFlag(display.UseManualScalarRange)
+            display.SetScalarRange(0, 1)
+            display.SetActiveScalarName(HUES)
             display.SetScalarVisibility(True)
         else:
             display.SetColor(color)

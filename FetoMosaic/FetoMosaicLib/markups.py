@@ -14,7 +14,7 @@ from medkernels.mrml.nodes import add_node, find_helper, helper_node
 
 POINTS, LINE = "vtkMRMLMarkupsFiducialNode", "vtkMRMLMarkupsLineNode"
 IN_VIDEO = "FetoMosaic pins in the video"
-COLOUR = (1.0, 1.0, 1.0)
+COLOUR = (0.15, 0.3, 1.0)  # no tissue is blue, and much of it is nearly white
 # Saved scenes hold both: a line's true length, and its reference to the transform that makes it so.
 MILLIMETRES, SCALE = "MedKernels.Millimetres", "MedKernels.Scale"
 
@@ -68,7 +68,7 @@ def setLength(line: Any, millimetres: float) -> None:
     line.SetAttribute(MILLIMETRES, repr(millimetres))
 
 
-def applyScale(line: Any, nodes: Iterable[Any]) -> float | None:
+def applyScale(line: Any, mosaic: Any, others: Iterable[Any]) -> float | None:
     """Put the line and the nodes under the transform that gives it its true length. Returns that scale, if any."""
     transform, scale = line and line.GetNodeReference(SCALE), None
     if (
@@ -78,6 +78,8 @@ def applyScale(line: Any, nodes: Iterable[Any]) -> float | None:
     ):
         drawn = math.dist(*(tuple(line.GetNthControlPointPosition(end)) for end in (0, 1)))
         scale = lengthOf(line) / drawn if drawn else None
+    # A map that has just been written again lost its transform, and the view was fitted to it like that.
+    isRewritten = transform is not None and mosaic is not None and mosaic.GetTransformNodeID() is None
     if scale is not None and transform is None:
         transform = add_node("vtkMRMLLinearTransformNode", f"{line.GetName()} scale")
         line.SetNodeReferenceID(SCALE, transform.GetID())
@@ -86,7 +88,7 @@ def applyScale(line: Any, nodes: Iterable[Any]) -> float | None:
     if transform is None:
         return None
     factor = scale or 1.0
-    for node in filter(None, (line, *nodes)):
+    for node in filter(None, (line, mosaic, *others)):
         if node.GetTransformNodeID() is None:
             node.SetAndObserveTransformNodeID(transform.GetID())
     if (change := factor / slicer.util.arrayFromTransformMatrix(transform)[0, 0]) != 1:
@@ -98,6 +100,8 @@ def applyScale(line: Any, nodes: Iterable[Any]) -> float | None:
             view.SetXYZOrigin(*(change * each for each in view.GetXYZOrigin()))
             view.SetFieldOfView(*(change * each for each in view.GetFieldOfView()))
             view.UpdateMatrices()
+    if isRewritten:
+        VIEWS.fit("Map")
     return scale
 
 
@@ -107,4 +111,4 @@ def _style(node: Any, key: str) -> None:
         with slicer.util.NodeModify(display):
             display.SetViewNodeIDs([view])
             display.SetSelectedColor(COLOUR)
-            display.SetGlyphScale(2)
+            display.SetGlyphScale(2.5)

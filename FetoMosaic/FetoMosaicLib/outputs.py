@@ -3,6 +3,7 @@
 import collections
 import dataclasses
 from collections.abc import Iterator, Sequence
+from colorsys import rgb_to_hsv
 from pathlib import Path
 from typing import Any
 
@@ -129,8 +130,8 @@ class MosaicTask(Task):
             yield
         if "marks" in outputs:
             marks = {name: line for name, line in self._lines.items() if name != "path"}
-            colours = np.repeat([lines.COLOURS[name] for name in marks], [*map(len, marks.values())], axis=0)
-            plane.writeLine(outputs.node("marks"), transform(mapFromImage, np.concatenate([*marks.values()])), colours)
+            hues = np.repeat([rgb_to_hsv(*lines.COLOURS[name])[0] for name in marks], [*map(len, marks.values())])
+            plane.writeLine(outputs.node("marks"), transform(mapFromImage, np.concatenate([*marks.values()])), hues)
         if "table" in outputs:
             writePoseTable(outputs.node("table"), found, self.numbers[: len(found.statuses)], self.session.fieldOfView)
             yield

@@ -12,7 +12,7 @@ from medkernels.mrml import geometry, images
 
 FULL_RANGE = (0.0, 255.0)
 IDENTITY = np.eye(3)
-COLOURS = "Colours"
+HUES = "Hues"
 
 
 class Plane:
@@ -38,8 +38,8 @@ class Plane:
     def pixelAt(self, ras: Any) -> np.ndarray:
         return np.linalg.solve(self.rasFromPixel, [*ras, 1])[:2]
 
-    def writeLine(self, modelNode: Any, points: np.ndarray, colours: np.ndarray | None = None) -> None:
-        """Make a model node a line through (n, 2) points of the map, perhaps coloured. It breaks at each row of NaN."""
+    def writeLine(self, modelNode: Any, points: np.ndarray, hues: np.ndarray | None = None) -> None:
+        """Make a model node a line through (n, 2) points of the map, with hues of 0 to 1. Each row of NaN breaks it."""
         known = np.isfinite(points[:, 0])
         starts = np.flatnonzero((known & ~np.append(False, known[:-1]))[known])
         ras = self.rasAt(points[known])
@@ -49,9 +49,9 @@ class Plane:
         cells.SetData(*(numpy_to_vtkIdTypeArray(array.astype(np.int64), deep=True) for array in (offsets, ids)))
         line.SetPoints(corners)
         line.SetLines(cells)
-        if colours is not None and len(ras):
-            scalars = numpy_to_vtk(colours[known].astype(np.uint8), deep=True)
-            scalars.SetName(COLOURS)
+        if hues is not None and len(ras):
+            scalars = numpy_to_vtk(hues[known].astype(np.float32), deep=True)
+            scalars.SetName(HUES)
             line.GetPointData().SetScalars(scalars)
         modelNode.SetAndObserveTransformNodeID(None)
         modelNode.SetAndObservePolyData(line)

@@ -83,7 +83,7 @@ class Review:
         isFinished = self._table is not None and node.mosaicVolume is not None and self._panel.runner.task is None
         canReplay = isFinished and node.source != "live"
         ui.reviewSection.visible = isFinished or self._isLive
-        ui.replayRow.visible = ui.replayRowLabel.visible = canReplay
+        ui.replayRow.visible = ui.replayRowLabel.visible = ui.frameLabel.visible = canReplay
         ui.pictureComboBox.enabled = isFinished
         ui.playButton.checked &= canReplay
         ruler = node.knownLength
@@ -204,8 +204,8 @@ class Review:
                 movePins(target, plane, pins)
         markups.showOnMap(node.pins, node.knownLength)
         markups.showInVideo(node.pins, located[0] if located else [])
-        outputs = node.mosaicVolume, node.beforeVolume, node.coverageVolume, node.pathModel, node.marksModel
-        scale = markups.applyScale(node.knownLength, [*outputs, node.pins, *display.helpersOnMap()])
+        others = node.beforeVolume, node.coverageVolume, node.pathModel, node.marksModel, node.pins
+        scale = markups.applyScale(node.knownLength, node.mosaicVolume, [*others, *display.helpersOnMap()])
         if scale is None:
             self._ui.scaleLabel.text = _("No scale: lengths on the map are not millimetres.")
         else:

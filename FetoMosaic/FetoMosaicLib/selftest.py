@@ -150,6 +150,36 @@ class FetoMosaicTest(selftest.PanelTest):
         found = geometry.moved(world, Plane(self.outputNode()).rasAt(np.array(ends)))  # type: ignore[arg-type]
         self.assertAlmostEqual(float(np.linalg.norm(found[0] - found[1])), 7, delta=0.01)
 
+    def test_aMapWithAScaleStillFillsItsViewAfterApply(self) -> None:
+        self.needWindow()
+        self.chooseInputs()
+        self.ui.lastSpinBox.value = 8
+        self.press(self.ui.applyButton)
+        self.waitUntil(lambda: "No scale" in self.ui.scaleLabel.text and self.panel.review.shown is not None)
+        self.ui.rulerButton.click()
+        for end in ((60, 96), (130, 96)):
+            self.click("Map", end)
+        self.ui.lengthSpinBox.value = 7
+        self.waitUntil(lambda: "mm a pixel" in self.ui.scaleLabel.text)
+        self.press(self.ui.applyButton)
+        self.waitUntil(self.outputNode().GetTransformNodeID)
+        self.outputNode().GetRASBounds(bounds := [0.0] * 6)
+        filled = np.diff(bounds)[:3:2] / VIEWS.view("Map").GetFieldOfView()[:2]
+        self.assertAlmostEqual(filled.max(), 1, delta=0.3)
+
+    def test_marksAreDrawnInTheirColoursWithoutErrors(self) -> None:
+        self.needWindow()
+        self.chooseInputs()
+        self.ui.lastSpinBox.value = 8
+        self.press(self.ui.applyButton)
+        marks = self.panel.parameterNode.marksModel
+        for _ in ("drawn", "changed"):
+            Plane().writeLine(marks, np.array([[60.0, 96], [130, 96]]), np.full(2, 1 / 6))
+            self.panel.showInViews(fit=False)
+        self.assertEqual(marks.GetDisplayNode().GetScalarRange(), (0, 1), "Slicer logs an error for an empty range")
+        marks.GetDisplayNode().GetColorNode().GetColor(256 // 6, colour := [0.0] * 4)
+        np.testing.assert_allclose(colour, [1, 1, 0, 1], atol=0.05)
+
     def test_theMapCanBeShownAsFirstSeenAndWithItsVessels(self) -> None:
         self.needWindow()
         self.chooseInputs()
@@ -174,6 +204,7 @@ class FetoMosaicTest(selftest.PanelTest):
         self.waitUntil(lambda: "frames a second" in self.ui.statusLabel.text)
         self.assertShown("Map", self.outputNode())
         self.assertShown("Video", camera)
+        self.assertTrue(self.ui.frameLabel.isHidden(), "it would name the frame of the pause")
         paintedLive = arrayFromVolume(self.outputNode()).any(axis=-1).sum()
         self.press(self.ui.pauseButton, idleFirst=False)
         self.assertAlmostEqual(paintedLive / arrayFromVolume(self.outputNode()).any(axis=-1).sum(), 1, delta=0.1)
