@@ -20,7 +20,7 @@ from medkernels.progress import Progress
 HELD, PINNED, WEAKEST = 3, 1e9, 1e-3  # one keyframe's shift and roll are held; the stiffness of those, and of all else
 # What a cubic leaves unexplained, in usual bends. All of a keyframe's links share that error, so it counts severalfold;
 # were it left out, the map would be distorted into whatever shape hides it best.
-SLACK = 4.0
+SLACK = 6.0
 WILDEST = (0.3, 0.85)  # stretch and tilt
 YOUNG = 12  # keyframes: so small a map has yet to find its tilt
 ADJUSTED = 3.0  # usual bends by which the shape of a keyframe is still in doubt, once an older map has been adjusted
