@@ -9,10 +9,10 @@ from medkernels.mosaic.backend import Backend
 from medkernels.mosaic.map.graph import Graph
 from medkernels.mosaic.map.links import Link
 from medkernels.mosaic.parameters import MosaicParameters
-from medkernels.mosaic.tracking.alignment import Aligner, Alignment
+from medkernels.mosaic.tracking.alignment import MIN_OVERLAP, Aligner, Alignment
 from medkernels.mosaic.tracking.detector import Detector, Features, best_matches, matcher_for
 from medkernels.mosaic.tracking.edges import unlike_run
-from medkernels.mosaic.tracking.intruders import TOLERATED, Intruder, find_intruder
+from medkernels.mosaic.tracking.intruders import GROSS, TOLERATED, Intruder, find_intruder
 from medkernels.mosaic.view.shots import Shot, median_colour
 
 COMFORT = 0.07  # the margin of correlation below which a keyframe is wearing out
@@ -32,7 +32,8 @@ class Fix:
 
     @property
     def is_clean(self) -> bool:
-        return self.intruder is None and self.shot.veiled_share <= TOLERATED
+        """Small veils that lie all over a view are the parts of one body that stand out."""
+        return self.intruder is None and self.shot.veiled_share <= TOLERATED and self.shot.hidden_share <= GROSS
 
     @property
     def has_changed(self) -> bool:
@@ -94,6 +95,12 @@ class Locator:
         starts = [np.linalg.inv(graph.pose(key)) @ pose for key in keys]
         alignments = self._aligner.refine(shot, [graph.keyframes[key].shot for key in keys], starts)
         return self._fixes(graph, shot, keys, alignments, COMFORT)
+
+    def denies(self, graph: Graph, shot: Shot, pose: np.ndarray, key: int) -> bool:
+        """Whether a keyframe shows much of the place that `pose` gives a shot, and is not like it."""
+        start = np.linalg.inv(graph.pose(key)) @ pose
+        (alignment,) = self._aligner.refine(shot, [graph.keyframes[key].shot], [start])
+        return alignment.overlap > MIN_OVERLAP and not alignment.holds
 
     def recognise(self, graph: Graph, shot: Shot, keys: Sequence[int], guess: Fix) -> list[Fix]:
         """Fixes on some keyframes, or near a `guess`, for a shot that could be anywhere."""

@@ -188,7 +188,8 @@ class Recall:
 
 def distances(looks: np.ndarray, others: np.ndarray) -> np.ndarray:
     """From each look to the nearest of the others."""
-    squares = (-2 * others @ looks.T + (others**2).sum(axis=1, keepdims=True)).min(axis=0, initial=1e3)
+    with np.errstate(invalid="ignore"):  # looks outside the field are NaN, which BLAS sometimes reports
+        squares = (-2 * others @ looks.T + (others**2).sum(axis=1, keepdims=True)).min(axis=0, initial=1e3)
     return np.sqrt(abs(squares + (looks**2).sum(axis=1)))
 
 

@@ -41,12 +41,17 @@ class Recovery:
             return fix
         return replace(fix, intruder=self.cover.suspect)
 
-    def checked_against_known(self, fix: Fix) -> Fix:
-        """For a fix on a keyframe that is itself covered: ask the last clean one, distant as it is."""
+    def checked_against_known(self, fix: Fix) -> Fix | None:
+        """For a fix on a keyframe that is itself covered: ask the last clean one, distant as it is.
+
+        None if that is near and shows nothing of the view, for then it is the cover that is being followed.
+        """
         if self.known is None:
             return fix
-        pose = self._atlas.pose_of(fix.key, fix.matrix)
-        judged = self._locator.transfer(self._atlas.graph, fix.shot, pose, [self.known.key])
+        graph, pose = self._atlas.graph, self._atlas.pose_of(fix.key, fix.matrix)
+        judged = self._locator.transfer(graph, fix.shot, pose, [self.known.key])
+        if not judged and self._locator.denies(graph, fix.shot, pose, self.known.key):
+            return None
         return replace(fix, intruder=judged[0].intruder if judged and not judged[0].can_be_keyframe else None)
 
     def was_calm_for(self, frames: int) -> bool:

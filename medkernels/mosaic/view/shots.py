@@ -39,6 +39,10 @@ class Shot:
         return 0.0 if self.veil is None else float(self.veil.sum() / np.isfinite(self.colours[:, 0]).sum())
 
     @cached_property
+    def hidden_share(self) -> float:
+        return 0.0 if self.veil is None else float(self.hidden.ravel()[np.isfinite(self.colours[:, 0])].mean())
+
+    @cached_property
     def log_claims(self) -> np.ndarray | float:
         """Of each cell: none under a veil, and little beside it."""
         if self.veil is None:
