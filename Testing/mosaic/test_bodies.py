@@ -31,15 +31,16 @@ def test_a_limb_of_the_tissues_colour_is_neither_followed_nor_painted(cpu, brigh
     assert np.mean(error_of(result.maps[0], (150, 200), (SIZE, SIZE + 96)) > 25) < 0.005
 
 
-@pytest.mark.parametrize("seed", [1, 2])
-def test_a_cover_that_slides_over_the_whole_view_is_not_followed_or_painted(cpu, seed):
-    frames, cover = np.array(pan(36, step=(3, 0))), picture(seed)[50 : 50 + SIZE, 300 : 300 + SIZE].copy()
+@pytest.mark.parametrize(("seed", "speed"), [(1, 20), (2, 20), (3, 10)])
+def test_a_cover_that_slides_over_the_whole_view_is_not_followed_or_painted(cpu, seed, speed):
+    slide = range(150, 0, -speed)
+    frames, cover = np.array(pan(28 + len(slide), step=(3, 0))), picture(seed)[50 : 50 + SIZE, 300 : 300 + SIZE].copy()
     cv2.circle(cover, (70, 70), 20, (90, 255, 90), -1)
-    for frame, edge in zip(frames[8:], [*range(150, 0, -20), *[-14] * 8, *range(10, 160, 40)], strict=False):
+    for frame, edge in zip(frames[8:], [*slide, *[-14] * 8, *range(10, 160, 40)], strict=False):
         share = np.clip((np.arange(SIZE) - edge) / 14, 0, 1)[:, None] * frame.any(axis=2, keepdims=True)
         frame[:] = frame * (1 - share) + cover * share
     live, result = run(frames, cpu, correct_lighting=False)
-    assert {each.status for each in live[19:24]} == {Status.LOST} and live[-1].status == Status.TRACKED
+    assert {each.status for each in live[-17:-12]} == {Status.LOST} and live[-1].status == Status.TRACKED
     assert np.mean(error_of(result.maps[0], (150, 200), (SIZE, SIZE + 105)) > 25) < 0.005
 
 

@@ -161,6 +161,18 @@ def test_a_map_that_overlays_other_tissue_warns_and_says_where(cpu):
     assert np.hypot(*(result.maps[0].doubts[:, :2] - result.maps[0].path[0]).T).max() < SIZE
 
 
+@pytest.mark.parametrize("drift", [0, 40])
+def test_passes_that_meet_only_at_their_rims_are_checked_there(cpu, drift):
+    corners = [(100 + 12 * n, 100) for n in range(21)] + [(340, 100 + 12 * n) for n in range(1, 9)]
+    corners += [(340 - 12 * n, 196) for n in range(1, 21)]
+    other = picture().copy()
+    other[:, :260] = np.roll(picture(), drift, axis=0)[:, :260]
+    frames = [(picture() if n < 29 else other)[y : y + SIZE, x : x + SIZE] for n, (x, y) in enumerate(corners)]
+    (mosaic,) = run(frames, cpu, loop_closure=False)[1].maps
+    assert bool(len(mosaic.doubts)) == bool(drift)
+    assert (abs(mosaic.doubts[:, 1] - mosaic.path[[0, -1], 1].mean()) < 20).all()
+
+
 def test_a_hole_inside_a_loop_is_outlined(cpu):
     corners = [(100 + 20 * n, 100) for n in range(11)] + [(300, 100 + 20 * n) for n in range(1, 11)]
     corners += [(400 - x, 400 - y) for x, y in corners[1:]]

@@ -1,16 +1,18 @@
 """Looks for places where a finished map is wrong. Each is a circle: x, y and radius, in the map's units."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Container, Iterator
 
 import numpy as np
 
-from medkernels.mosaic.homography import shape_of, transform
+from medkernels.mosaic.homography import normalised, scaling, shape_of, transform
 from medkernels.mosaic.map.adjustment import Points
 from medkernels.mosaic.map.graph import RECENT, Graph, are_tied
+from medkernels.mosaic.map.loops import FAR_REACH
 from medkernels.mosaic.tracking.alignment import Aligner
 
 SAME_PLACE = 0.3  # view widths: keyframes this near on the map share over half of what they show
 DISAGREEMENT = 0.05  # in view coordinates, or a fortieth of the view: a vessel would be seen twice
+UNLIKE = 1 / 3  # of the correlation between neighbours: the rims of distant views of one place keep more
 RUNAWAY = 4.0  # times the usual scale: a scope cannot see through the fluid from that much farther
 SMEARED = 0.5  # a stretch of three to one
 
@@ -35,7 +37,25 @@ def disagreements(aligner: Aligner, graph: Graph, number: int, good: Collection[
         shots, starts = [graph.keyframes[each].shot for each in others], graph.between(others, [key] * len(others))
         if key in good and not aligner.confirms(graph.keyframes[key].shot, shots, list(starts), DISAGREEMENT):
             found.append(key)
-    return _circles(graph.stacked(found))
+    seams = _torn_seams(aligner, graph, [key for key in keys if key in good], fitting)
+    return _circles(np.array([*graph.stacked(found), *seams]).reshape(-1, 3, 3))
+
+
+def _torn_seams(
+    aligner: Aligner, graph: Graph, keys: list[int], links: Container[tuple[int, int]]
+) -> Iterator[np.ndarray]:
+    """The pose of a view onto each place where passes that no link ties meet at their rims, with other vessels."""
+    for key in keys:
+        near = (other for apart, other in graph.nearest(graph.pose(key), graph.maps[key]) if apart < FAR_REACH)
+        others = [each for each in near if abs(each - key) > RECENT and each in keys and not are_tied(links, key, each)]
+        if not (others := others[:2]):
+            continue
+        own, theirs = graph.keyframes[key], [graph.keyframes[each] for each in others]
+        starts = list(graph.between(others, [key] * len(others)))
+        likenesses = aligner.likeness(own.shot, [each.shot for each in theirs], starts)
+        for other, start, likeness in zip(theirs, starts, likenesses, strict=True):
+            if likeness < UNLIKE * min(own.correlation, other.correlation):
+                yield graph.pose(key) @ scaling(1, *np.clip(normalised(np.linalg.inv(start))[:2, 2] / 2, -0.7, 0.7))
 
 
 def runaways(poses: np.ndarray) -> np.ndarray:

@@ -6,12 +6,11 @@ from medkernels.mosaic.backend import Backend
 from medkernels.mosaic.map.graph import CONVINCING, RECENT, Graph, are_tied
 from medkernels.mosaic.map.links import Link
 from medkernels.mosaic.parameters import MosaicParameters
-from medkernels.mosaic.tracking.alignment import Aligner, Alignment
+from medkernels.mosaic.tracking.alignment import SLIVER, Aligner, Alignment
 from medkernels.mosaic.tracking.detector import best_matches, matcher_for
 
 # View widths. Beyond the first, views overlap too little to be aligned; beyond the second, to share a few tiles.
 REACH, FAR_REACH = 0.55, 0.75
-SLIVER = 0.1  # of a view: the least overlap in which a search is believed
 RECENT_LINKS, LOOP_LINKS = 4, 3  # the nearest keyframes of its own pass, and of others, that each is linked to
 NEAR_MATCHES, FAR_MATCHES = 4, 10  # keyframes compared by SIFT, in case the map has drifted or is another
 

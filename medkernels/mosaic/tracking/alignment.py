@@ -15,6 +15,8 @@ from medkernels.mosaic.view.geometry import cell_centres
 from medkernels.mosaic.view.shots import Shot
 
 MIN_OVERLAP = 0.2
+SLIVER = 0.1  # of a view: the least overlap that says anything
+DETAIL = 0.6  # a pyramid's mean square where it shows a vessel; bare tissue and noise make about half of that
 _FULL = range(LEVELS - 1)
 NUDGE = 0.12  # in view coordinates
 _MIDDLE = range(1, LEVELS - 1)
@@ -86,6 +88,15 @@ class Aligner:
         return any(
             each.holds and _shift(start, each.matrix) < within for start, each in zip(starts, found, strict=True)
         )
+
+    def likeness(self, shot: Shot, references: Sequence[Shot], starts: Sequence[np.ndarray]) -> list[float]:
+        """The correlation near each start; NaN where the views share too little, or one shows no detail there."""
+        found = []
+        for each in self._align(shot, references, starts, _MIDDLE):
+            share, own, other, product = each.fit.tiles.sum(axis=0).tolist()
+            is_telling = each.overlap > SLIVER and min(own, other) > DETAIL * share
+            found.append(product / (own * other) ** 0.5 if is_telling else math.nan)
+        return found
 
     def links(self, shot: Shot, references: Sequence[Shot], alignments: Sequence[Alignment]) -> list[Link]:
         """Each alignment, measured tile by tile."""

@@ -11,7 +11,7 @@ from medkernels.mosaic.tracking.bodies import SPOT_CELLS
 from medkernels.mosaic.tracking.intruders import LASER_HUE, Intruder, is_recoloured
 from medkernels.mosaic.view.shots import Shot, filtered, grown, hue_change, median_colour
 
-CALM_FRAMES = 4
+CALM_FRAMES = 3
 # Shares of the view that change colour: within so many frames, and from one frame to the next.
 RESTLESS, ABRUPT = 0.03, 0.3
 _BOX = (np.eye(CELLS, k=-1) + np.eye(CELLS) + np.eye(CELLS, k=1)) / 3

@@ -131,6 +131,10 @@ class KeyframeTracker(Tracker):
         """The next state, whose trail ends in this shot; and the step from the last frame, if both are on a map."""
         state = self.state
         fix, step = (None, None) if isinstance(state, Lost) else self._follow(state.trail, shot)
+        # A trial has nothing that is known to be clean, so at a disagreement it may be following the intruder.
+        if isinstance(state, OnTrial) and fix is not None and (fix.intruder is not None or fix.has_edge):
+            fix = None
+        step = None if fix is None else step
         if fix is None or self.is_searching:
             self._edges.look(shot, None, None)
         if self._recovery.cover is not None:
@@ -139,8 +143,7 @@ class KeyframeTracker(Tracker):
             self._is_confirmed, state.trail.last = True, self._recovery.judged(fix)
             self._accept_lasting_change(state.trail)
             return state, Status.TRACKED, step
-        # A trial has nothing that is known to be clean, so at a disagreement it may be following the intruder.
-        if isinstance(state, OnTrial) and fix is not None and fix.intruder is None and not fix.has_edge:
+        if isinstance(state, OnTrial) and fix is not None:
             self._is_confirmed, state.trail.last = True, fix
             return *self._search_from_trial(state), None
         self._lose()
