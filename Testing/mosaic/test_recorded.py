@@ -39,3 +39,15 @@ def test_a_spiral_over_a_photograph_survives_the_laser(hardware, data):
     (mosaic,) = run(frames, hardware)[1].maps
     assert np.flatnonzero(~mosaic.placed).tolist() == list(range(30, 35))
     assert np.nanmax(video.errors(mosaic.poses)) < 0.7
+
+
+@pytest.mark.parametrize("start", [14, 30])
+def test_a_dim_cover_that_slides_across_and_back_leaves_no_trace(hardware, data, start):
+    video = phantom_video(90, 225, turns=0.7, picture=read_rgb(data / "fetoscopy/placenta.png"))
+    frames, cover = list(video), cv2.resize(read_rgb(data / "fetoscopy/still_laser.png"), (225, 225))
+    for step, edge in enumerate(182 - 225 * np.sin(np.pi * np.arange(1, 31) / 31), start):
+        share = np.clip((np.arange(225) - edge) / 20, 0, 1)[:, None]
+        frames[step] = ((frames[step] * (1 - share) + cover * share) * video.mask[..., None]).astype(np.uint8)
+    result = run(frames, hardware)[1]
+    assert set(result.statuses[start + 5 : start + 27]) <= {Status.UNCERTAIN, Status.LOST}
+    assert result.statuses[-1] is Status.TRACKED

@@ -7,11 +7,13 @@ If it moves with the camera, it keeps its colours in the frame. If not, its edge
 import numpy as np
 
 from medkernels.mosaic.backend import CELLS
+from medkernels.mosaic.map.graph import separation
 from medkernels.mosaic.tracking.bodies import SPOT_CELLS
 from medkernels.mosaic.tracking.intruders import LASER_HUE, Intruder, is_recoloured
 from medkernels.mosaic.view.shots import Shot, filtered, grown, hue_change, median_colour
 
 CALM_FRAMES = 3
+TRAVEL = 0.02  # view widths that they must cover, since a cover that is held still is calm too
 # Shares of the view that change colour: within so many frames, and from one frame to the next.
 RESTLESS, ABRUPT = 0.03, 0.3
 _BOX = (np.eye(CELLS, k=-1) + np.eye(CELLS) + np.eye(CELLS, k=1)) / 3
@@ -23,7 +25,7 @@ class Cover:
 
     def __init__(self, shot: Shot) -> None:
         self._last = self._earlier = shot
-        self._earlier_from_view = np.eye(3)
+        self._earlier_from_view = self._calm_way = np.eye(3)
         self._left_at_once = False
         self.calm_frames = 0
         self.lingering: Intruder | None = None
@@ -32,7 +34,7 @@ class Cover:
     @property
     def suspect(self) -> Intruder | None:
         """What may be in the last shot, though no keyframe shows it."""
-        has_gone = self._left_at_once or self.calm_frames >= CALM_FRAMES
+        has_gone = self._left_at_once or (self.calm_frames >= CALM_FRAMES and separation(self._calm_way) > TRAVEL)
         return self.lingering or (None if has_gone else _UNSEEN)
 
     def sight(self, intruder: Intruder | None) -> None:
@@ -46,10 +48,10 @@ class Cover:
         if self.lingering is not None and not self.lingering.is_in(shot):
             self.lingering = None
         if step is not None and self._is_calm(shot, step):
-            self.calm_frames += 1
+            self.calm_frames, self._calm_way = self.calm_frames + 1, self._calm_way @ step
         else:
-            changes = shot.log_colours - last.log_colours if step is None else shot.changes_from(last, step)
-            self._left_at_once, self.calm_frames = _recoloured_share(changes) > ABRUPT, 0
+            changes = shot.colours - last.colours if step is None else shot.changes_from(last, step)
+            self._left_at_once, self.calm_frames, self._calm_way = _recoloured_share(changes) > ABRUPT, 0, np.eye(3)
         if self.calm_frames % CALM_FRAMES == 0:  # over a longer way, the light alone would differ
             self._earlier, self._earlier_from_view = shot, np.eye(3)
 

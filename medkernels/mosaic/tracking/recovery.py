@@ -2,6 +2,8 @@
 
 from dataclasses import replace
 
+import numpy as np
+
 from medkernels.mosaic.map.atlas import TRIAL, Atlas
 from medkernels.mosaic.map.graph import separation
 from medkernels.mosaic.map.loops import sweep
@@ -13,6 +15,7 @@ NEAR_CANDIDATES, FAR_CANDIDATES = 12, 16  # keyframes that each lost frame is ma
 VOUCHED = 0.85  # of a view: the rest is too little to hide an intruder that counts
 LIGHT_ALONE = 0.5  # of their overlap, the most in which distant views of one place disagree
 RECOGNISED = 0.55  # of the correlation between neighbours: other vessels reach about half of it
+CLOSE = 0.4  # view widths: half of the view is shared
 BASELINE = 0.04  # view widths of travel that tell the scene from what moves with the camera
 
 
@@ -41,16 +44,18 @@ class Recovery:
             return fix
         return replace(fix, intruder=self.cover.suspect)
 
-    def checked_against_known(self, fix: Fix) -> Fix | None:
+    def checked_against_known(self, fix: Fix, is_still: bool) -> Fix | None:
         """For a fix on a keyframe that is itself covered: ask the last clean one, distant as it is.
 
-        None if that is near and shows nothing of the view, for then it is the cover that is being followed.
+        None where it is the cover that is being followed: that keyframe shows other tissue, or the view has stopped
+        close to it with too little in sight to tell.
         """
         if self.known is None:
             return fix
         graph, pose = self._atlas.graph, self._atlas.pose_of(fix.key, fix.matrix)
         judged = self._locator.transfer(graph, fix.shot, pose, [self.known.key])
-        if not judged and self._locator.denies(graph, fix.shot, pose, self.known.key):
+        has_stopped = is_still and separation(np.linalg.inv(graph.pose(self.known.key)) @ pose) < CLOSE
+        if not judged and (has_stopped or self._locator.denies(graph, fix.shot, pose, self.known.key)):
             return None
         return replace(fix, intruder=judged[0].intruder if judged and not judged[0].can_be_keyframe else None)
 

@@ -168,10 +168,10 @@ class KeyframeTracker(Tracker):
         fix = fix if self.is_searching else self._veiled(fix, bare, np.linalg.inv(trail.last.matrix) @ fix.matrix)
         keyframe, step = self._graph.keyframes[fix.key], np.linalg.inv(trail.last.matrix) @ fix.matrix
         trail.velocity = similarity_of(step)
-        is_moving = separation(fix.matrix) > BASELINE and separation(trail.velocity) > MOVING
-        if is_moving and fix.is_clean and self._recovery.cover is None:
+        is_still = bool(separation(trail.velocity) <= MOVING)
+        if not is_still and separation(fix.matrix) > BASELINE and fix.is_clean and self._recovery.cover is None:
             learn_pattern(self._backend, shot, keyframe.shot, fix.matrix)
-        return fix if keyframe.is_clean else self._recovery.checked_against_known(fix), step
+        return fix if keyframe.is_clean else self._recovery.checked_against_known(fix, is_still), step
 
     def _search(self, shot: Shot) -> tuple[OnTrial | OnMap, Status]:
         """While lost. The very first trial is shown at once, and withdrawn if the next frame does not bear it out."""
