@@ -80,12 +80,13 @@ def test_new_keyframes_are_attached_without_moving_the_old():
     assert drift(graph, truth) < 1e-3
 
 
-@pytest.mark.parametrize("seed", range(4))
-def test_the_scale_holds_over_bumps_between_adjustments(seed):
+@pytest.mark.parametrize(("seed", "relief_so_far"), [(0, 0.002), (1, 0.002), (2, 0.0), (3, 0.0)])
+def test_the_scale_holds_over_bumps_between_adjustments(seed, relief_so_far):
     bowl, keys = Bowl(40, 1 / 400, seed=seed), range(40)
     seen = np.array([bowl.tissue(key, (SIZE - 1 + TILES * SIZE) / 2) for key in keys])
     truth = Fitter(TILES).warps(np.array([cv2.findHomography(TILES, each)[0] for each in seen]), seen)
-    graph = Graph(dict.fromkeys(keys), {0: truth[0]}, dict.fromkeys(keys, 0), {}, {0: Scope().seeing(truth, [0.002])})
+    graph = Graph(dict.fromkeys(keys), {0: truth[0]}, dict.fromkeys(keys, 0))
+    graph.scopes[0] = Scope().seeing(truth, [relief_so_far])
     for key in keys[1:]:
         matrix = normalised(np.linalg.inv(truth.matrix[key - 1]) @ truth.matrix[key])
         shifts = transform(np.linalg.inv(matrix), truth[key - 1].backward(seen[key])) - TILES

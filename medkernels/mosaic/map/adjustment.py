@@ -119,10 +119,11 @@ def extend(graph: Graph, parent: int, key: int, freedoms: int) -> None:
     """Find a new keyframe's warp, as a Kalman filter would. Its one link alone would soon curl the map up."""
     graph.warps[key] = Warp(normalised(graph.pose(parent) @ graph.links[parent, key].matrix), graph.warps[parent].bend)
     warps, size = graph.warps_of([parent, key]), _size(freedoms)
-    scope = graph.scopes.get(graph.maps[key]) or Scope().seeing(warps, [graph.links[parent, key].relief])
+    relief = graph.links[parent, key].relief
+    scope = (graph.scopes.get(graph.maps[key]) or Scope().seeing(warps, [relief])).wary(relief)
     points = Points(graph, [(parent, key)], [parent, key], SLACK * scope.bend)
     (by_link,), (errors,) = _weighted(points, points.compare(warps), size, doubts_links=False)
-    by_views, departures = expectations(warps, scope.wary(), size)
+    by_views, departures = expectations(warps, scope, size)
     of_parent, of_key = by_views[..., :size].swapaxes(1, 2) @ by_views[..., :size]
     normal, slope = by_link.T @ by_link + WEAKEST * np.eye(2 * size), by_link.T @ errors
     normal[:HELD, :HELD] += PINNED * np.eye(HELD)

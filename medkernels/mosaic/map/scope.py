@@ -34,6 +34,10 @@ def _in_bends(x_terms: list[int], y_terms: list[int]) -> np.ndarray:
 _SIDEWAYS, _RADIAL = np.array([_in_bends([3, 5], []), _in_bends([], [3, 5])]), _in_bends([6, 8], [7, 9])
 
 
+def _bend_for(relief: float) -> float:
+    return min(max(BEND_PER_RELIEF * (relief - FLAT_RELIEF), LEAST_BEND), MOST_BEND)
+
+
 @dataclass(frozen=True)
 class Scope:
     """What a map's views share."""
@@ -58,17 +62,20 @@ class Scope:
         log_focal, lens, bowl = (self.unknowns + step).tolist()
         return replace(self, log_focal=log_focal, lens=lens, bowl=bowl)
 
-    def wary(self) -> "Scope":
-        """For a view that no later one checks. The stretch that bumps leave would pass for ever more tilt, and zoom."""
-        return replace(self, tilt=min(self.tilt, STEEP * max(BUMPY / self.bend, 1)))
+    def wary(self, relief: float) -> "Scope":
+        """For a view that no later one checks, and whose link may show more relief than the map has so far.
+
+        The stretch that bumps leave would pass for ever more tilt, and so for zoom.
+        """
+        bend = max(self.bend, _bend_for(relief))
+        return replace(self, bend=bend, tilt=min(self.tilt, STEEP * max(BUMPY / bend, 1)))
 
     def seeing(self, warps: Warp, reliefs: list[float]) -> "Scope":
         """Flat tissue keeps its views stiff, so that they do not drift; tissue with relief lets them bend."""
-        bend = np.clip(BEND_PER_RELIEF * (np.mean(reliefs) - FLAT_RELIEF), LEAST_BEND, MOST_BEND)
-        shapes = shape_of(warps.matrix)
+        bend, shapes = _bend_for(float(np.mean(reliefs))), shape_of(warps.matrix)
         # A scope that has only looked straight at the tissue is expected to go on so, which keeps its map steady.
         tilt = min(LEAST_TILT + TILT_PER_SEEN * float(np.hypot(*shapes[:, 6:].T).mean()), TILT)
-        return replace(self, bend=float(bend), log_zoom=float(shapes[:, 3].mean()), tilt=tilt)
+        return replace(self, bend=bend, log_zoom=float(shapes[:, 3].mean()), tilt=tilt)
 
 
 def expectations(warps: Warp, scope: Scope, size: int) -> tuple[np.ndarray, np.ndarray]:
