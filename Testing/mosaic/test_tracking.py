@@ -1,6 +1,7 @@
 """Whole videos with known poses. The decisions are the same code on both devices, so most run on the CPU alone."""
 
 import dataclasses
+from types import SimpleNamespace
 
 import cv2
 import numpy as np
@@ -9,6 +10,7 @@ import pytest
 from medkernels.mosaic import Mosaicker, Status
 from medkernels.mosaic.homography import shape_of, transform
 from medkernels.mosaic.map import maps
+from medkernels.mosaic.tracking.recovery import Recovery
 from Testing.mosaic.scenes import SIZE, limb, pan, picture, run, spiral, travel, watched_spiral
 
 
@@ -231,3 +233,8 @@ def test_a_calibration_removes_distortion(cpu):
         for lens in ({}, {"camera_matrix": matrix, "distortion": coefficients})
     )
     assert abs(corrected - (171, 0)).max() < 0.7 < 5 < abs(plain - (171, 0)).max()
+
+
+def test_a_blurred_keyframe_does_not_lower_what_is_asked_of_a_lost_view():
+    keyframes = {key: SimpleNamespace(correlation=each) for key, each in enumerate([1, 0.9, 0.8, 0.9, 0.9, 0.4])}
+    assert Recovery(SimpleNamespace(graph=SimpleNamespace(keyframes=keyframes)), None)._usual(4) == 0.9

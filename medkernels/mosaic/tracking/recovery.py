@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from medkernels.mosaic.map.atlas import TRIAL, Atlas
-from medkernels.mosaic.map.graph import separation
+from medkernels.mosaic.map.graph import RECENT, separation
 from medkernels.mosaic.map.loops import sweep
 from medkernels.mosaic.tracking.cover import Cover
 from medkernels.mosaic.tracking.locator import Fix, Locator
@@ -68,10 +68,10 @@ class Recovery:
         return 0.0 if is_covered else float(separation(self._atlas.pose_of(in_trial.key, in_trial.matrix)))
 
     def _usual(self, key: int) -> float:
-        """The correlation between neighbours near a keyframe. A map's first has none."""
+        """The correlation between neighbours near a keyframe, of which the last before a loss are poor."""
         keyframes = self._atlas.graph.keyframes
-        known = (keyframes[each].correlation for each in (key, key + 1) if each in keyframes)
-        return min((each for each in known if each < 1), default=0.0)
+        near = [keyframes[each].correlation for each in range(key - RECENT, key + RECENT + 1) if each in keyframes]
+        return float(np.median([each for each in near if each < 1] or [0.0]))  # a map's first has none
 
     def find(self, shot: Shot, travel: float, turn: int) -> Fix | None:
         """A clean place on any map. Successive `turn`s look at different keyframes."""
