@@ -9,7 +9,7 @@ from medkernels.mosaic.backend import Backend
 from medkernels.mosaic.map.graph import Graph
 from medkernels.mosaic.map.links import Link
 from medkernels.mosaic.parameters import MosaicParameters
-from medkernels.mosaic.tracking.alignment import MIN_OVERLAP, Aligner, Alignment
+from medkernels.mosaic.tracking.alignment import Aligner, Alignment
 from medkernels.mosaic.tracking.detector import Detector, Features, best_matches, matcher_for
 from medkernels.mosaic.tracking.edges import unlike_run
 from medkernels.mosaic.tracking.intruders import GROSS, TOLERATED, Intruder, find_intruder
@@ -90,17 +90,14 @@ class Locator:
         self._last_correlation = alignment.correlation
         return alignment, is_to_previous
 
-    def transfer(self, graph: Graph, shot: Shot, pose: np.ndarray, keys: Sequence[int]) -> list[Fix]:
-        """The good fixes on some keyframes, for a shot whose pose on their map is known."""
+    def align(self, graph: Graph, shot: Shot, pose: np.ndarray, keys: Sequence[int]) -> list[Alignment]:
+        """To some keyframes, for a shot whose pose on their map is known."""
         starts = [np.linalg.inv(graph.pose(key)) @ pose for key in keys]
-        alignments = self._aligner.refine(shot, [graph.keyframes[key].shot for key in keys], starts)
-        return self._fixes(graph, shot, keys, alignments, COMFORT)
+        return self._aligner.refine(shot, [graph.keyframes[key].shot for key in keys], starts)
 
-    def denies(self, graph: Graph, shot: Shot, pose: np.ndarray, key: int) -> bool:
-        """Whether a keyframe shows much of the place that `pose` gives a shot, and is not like it."""
-        start = np.linalg.inv(graph.pose(key)) @ pose
-        (alignment,) = self._aligner.refine(shot, [graph.keyframes[key].shot], [start])
-        return alignment.overlap > MIN_OVERLAP and not alignment.holds
+    def transfer(self, graph: Graph, shot: Shot, pose: np.ndarray, keys: Sequence[int]) -> list[Fix]:
+        """The good fixes among those."""
+        return self._fixes(graph, shot, keys, self.align(graph, shot, pose, keys), COMFORT)
 
     def recognise(self, graph: Graph, shot: Shot, keys: Sequence[int], guess: Fix) -> list[Fix]:
         """Fixes on some keyframes, or near a `guess`, for a shot that could be anywhere."""

@@ -7,8 +7,9 @@ import numpy as np
 from medkernels.mosaic.map.atlas import TRIAL, Atlas
 from medkernels.mosaic.map.graph import RECENT, separation
 from medkernels.mosaic.map.loops import sweep
+from medkernels.mosaic.tracking.alignment import MIN_OVERLAP
 from medkernels.mosaic.tracking.cover import Cover
-from medkernels.mosaic.tracking.locator import Fix, Locator
+from medkernels.mosaic.tracking.locator import COMFORT, Fix, Locator
 from medkernels.mosaic.view.shots import Shot
 
 NEAR_CANDIDATES, FAR_CANDIDATES = 12, 16  # keyframes that each lost frame is matched to
@@ -53,11 +54,12 @@ class Recovery:
         if self.known is None:
             return fix
         graph, pose = self._atlas.graph, self._atlas.pose_of(fix.key, fix.matrix)
-        judged = self._locator.transfer(graph, fix.shot, pose, [self.known.key])
+        (alignment,) = self._locator.align(graph, fix.shot, pose, [self.known.key])
+        if alignment.margin > COMFORT and (judged := self._locator.fix(graph, fix.shot, self.known.key, alignment)):
+            return replace(fix, intruder=None if judged.can_be_keyframe else judged.intruder)
+        is_denied = alignment.overlap > MIN_OVERLAP and not alignment.holds
         has_stopped = is_still and separation(np.linalg.inv(graph.pose(self.known.key)) @ pose) < CLOSE
-        if not judged and (has_stopped or self._locator.denies(graph, fix.shot, pose, self.known.key)):
-            return None
-        return replace(fix, intruder=judged[0].intruder if judged and not judged[0].can_be_keyframe else None)
+        return None if is_denied or has_stopped else replace(fix, intruder=None)
 
     def was_calm_for(self, frames: int) -> bool:
         return self.cover is None or self.cover.calm_frames >= frames
